@@ -1,0 +1,136 @@
+"""What a read returns."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diskreplay.errors import ArgumentError
+
+ATTRIBUTES = ("ids", "steps", "discount", "weights", "probabilities", "mask", "is_first", "step_weights")
+
+
+class Batch(Mapping[str, Any]):
+    """The stored fields, `next_*`, `terminated` and `truncated`, as arrays that the caller owns.
+
+    What the sampler adds are attributes, so that they cannot collide with a field's name.
+
+    Attributes:
+        ids: int64; -1 at a place in a sequence that has no step.
+        steps: How many transitions each n-step window holds.
+        discount: float32 `gamma ** steps`, or 0 if terminated. A dict if `gamma` was one.
+        weights: float32 importance weights, one for each transition or sequence. All 1 unless drawn by priority.
+        probabilities: The chance of each draw; None for ids that the caller chose.
+        mask: False at a place in a sequence that has no step.
+        is_first: Whether the step begins an episode.
+        step_weights: For sequences, each step's own importance weight, 0 where `mask` is false; else None.
+    """
+
+    __slots__ = ("_rewards", "_values", *ATTRIBUTES)
+
+    _values: dict[str, Any]
+    _rewards: tuple[tuple[str, ...], ...]
+    ids: Any
+    steps: Any
+    discount: Any
+    weights: Any
+    probabilities: Any
+    mask: Any
+    is_first: Any
+    step_weights: Any
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        """The number of keys, as for any mapping. `len(batch.ids)` counts the rows."""
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Batch({tuple(self.ids.shape)}, keys={list(self._values)})"
+
+    @property
+    def total_reward(self) -> Any:
+        """The sum of the batch's reward fields."""
+        if not self._rewards:
+            raise ArgumentError("the batch has no field with role='reward'")
+        rewards = [functools.reduce(operator.getitem, path, self._values) for path in self._rewards]
+        shapes = {tuple(reward.shape) for reward in rewards}  # type: ignore[attr-defined]
+        if len(shapes) > 1:
+            raise ArgumentError(f"reward fields of different shapes have no sum: {sorted(shapes)}")
+        return functools.reduce(operator.add, rewards)
+
+    def joint(self, key: str) -> Any:
+        """The values nested under `key`, each flattened, joined in their declared order: a central critic's input."""
+        leading = tuple(self.ids.shape)
+        parts = []
+        for value in _flatten(self[key]):
+            if isinstance(value, list | str | None):
+                raise ArgumentError(f"{key!r} holds text, JSON or ragged values, which cannot be joined")
+            parts.append(value.reshape(*leading, math.prod(value.shape[len(leading) :])))
+        if isinstance(parts[0], np.ndarray):
+            return np.concatenate(parts, -1)
+        import torch
+
+        return torch.cat(parts, -1)
+
+    def map(self, convert: Callable[[Any], Any]) -> Batch:
+        """A batch with `convert` applied to every array or tensor, attributes included. Text and JSON stay."""
+        return self._converted(convert, convert)
+
+    def to_torch(self, device: Any = "cpu", *, dtype: Any = None) -> Batch:
+        """The same batch as tensors. `dtype` casts every numeric key, flags included, and no attribute.
+
+        Tensors on the CPU that need no cast share this batch's memory.
+        """
+        import torch
+
+        return self._converted(
+            lambda array: torch.as_tensor(array).to(device=device, dtype=dtype),
+            lambda array: torch.as_tensor(array).to(device),
+        )
+
+    def _converted(self, for_keys: Callable[[Any], Any], for_attributes: Callable[[Any], Any]) -> Batch:
+        batch = Batch()
+        batch._values, batch._rewards = _apply(self._values, for_keys), self._rewards
+        for name in ATTRIBUTES:
+            setattr(batch, name, _apply(getattr(self, name), for_attributes))
+        return batch
+
+    def _take_over(self, fresh: Batch) -> Batch:
+        """Become `fresh`, in this batch's own memory wherever that fits."""
+        self._values, self._rewards = _refill(self._values, fresh._values), fresh._rewards
+        for name in ATTRIBUTES:
+            setattr(self, name, _refill(getattr(self, name), getattr(fresh, name)))
+        return self
+
+
+def _flatten(value: Any) -> list[Any]:
+    return [leaf for member in value.values() for leaf in _flatten(member)] if isinstance(value, dict) else [value]
+
+
+def _apply(value: Any, convert: Callable[[NDArray[Any]], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _apply(member, convert) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_apply(member, convert) for member in value]
+    return convert(value) if hasattr(value, "shape") else value
+
+
+def _refill(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _refill(old.get(key), member) for key, member in new.items()}
+    both = old is not new and isinstance(old, np.ndarray) and isinstance(new, np.ndarray)
+    if both and (old.shape, old.dtype, old.flags.writeable) == (new.shape, new.dtype, True):
+        old[...] = new
+        return old
+    return new

@@ -1,0 +1,175 @@
+"""What a transition holds."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from diskreplay.errors import FieldError
+
+FLAGS = ("terminated", "truncated")
+MAX_VALUE_BYTES = 64 << 20
+MAX_FIELDS = 16_384
+MAX_NESTING = 16
+MAX_AXES = 16
+MAX_STACK = 4096
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Field:
+    """One value of a transition.
+
+    Args:
+        shape: `None` marks an axis whose length varies. Text and JSON take `()`.
+        dtype: A NumPy number or boolean type, `str`, or `"json"`.
+        role: An `"observation"` also has `next_<name>`. A `"reward"` is a float that n-step returns sum.
+        stack_axis: The axis that holds a frame stack, oldest first. Only new frames are stored.
+        codec: `None`, `"lz4"` or `"zstd"`. All are lossless.
+    """
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any] | type[str] | Literal["json"]
+    role: str
+    stack_axis: int | None
+    codec: str | None
+
+    def __init__(
+        self,
+        shape: Sequence[int | None] | int,
+        dtype: Any,
+        *,
+        role: str = "step",
+        stack_axis: int | None = None,
+        codec: str | None = None,
+    ) -> None:
+        shape = _parse_shape(shape)
+        if role not in ("step", "observation", "reward"):
+            raise FieldError(f"role must be 'step', 'observation' or 'reward', not {role!r}")
+        if codec not in (None, "lz4", "zstd"):
+            raise FieldError(f"codec must be None, 'lz4' or 'zstd', not {codec!r}")
+        if stack_axis is not None:
+            if not isinstance(stack_axis, int | np.integer) or not -len(shape) <= stack_axis < len(shape):
+                raise FieldError(f"stack_axis {stack_axis!r} is not an axis of shape {shape}")
+            stack_axis = int(stack_axis) % len(shape)
+        vars(self).update(shape=shape, dtype=_parse_dtype(dtype), role=role, stack_axis=stack_axis, codec=codec)
+        self._check_combination()
+
+    @property
+    def nbytes(self) -> int | None:
+        """Bytes in one value, or `None` for text, JSON and ragged arrays, which batches hold as lists."""
+        if not isinstance(self.dtype, np.dtype) or None in self.shape:
+            return None
+        return math.prod(length or 0 for length in self.shape) * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        options = {"role": self.role, "stack_axis": self.stack_axis, "codec": self.codec}
+        given = "".join(f", {name}={value!r}" for name, value in options.items() if value not in (None, "step"))
+        return f"Field({self.shape}, {dtype_name(self)!r}{given})"
+
+    def _check_combination(self) -> None:
+        if not isinstance(self.dtype, np.dtype) and self.shape:
+            raise FieldError(f"text and JSON take shape (), not {self.shape}; store a list of strings as 'json'")
+        if math.prod(length or 1 for length in self.shape) > MAX_VALUE_BYTES or (self.nbytes or 0) > MAX_VALUE_BYTES:
+            raise FieldError(f"{self} is larger than the limit of {MAX_VALUE_BYTES:,} bytes for one value")
+        if self.stack_axis is not None and not (self.nbytes and (self.shape[self.stack_axis] or 0) <= MAX_STACK):
+            raise FieldError(f"a stack needs a fixed shape and 1 to {MAX_STACK:,} frames, unlike {self}")
+        if self.role == "reward":
+            if self.nbytes is None or np.dtype(self.dtype).kind != "f":
+                raise FieldError(f"a reward must be a float of fixed shape, unlike {self}")
+            if self.codec or self.stack_axis is not None:
+                raise FieldError(f"a reward takes no codec and no stack_axis, unlike {self}")
+
+
+Fields: TypeAlias = Mapping[str, "Field | Fields"]
+
+
+def dtype_name(field: Field) -> str:
+    return "str" if field.dtype is str else str(field.dtype)
+
+
+def _parse_shape(shape: Any) -> tuple[int | None, ...]:
+    try:
+        lengths = (shape,) if isinstance(shape, int | np.integer) else shape
+        parsed = tuple(None if length is None else operator.index(length) for length in lengths)
+    except TypeError:
+        raise FieldError(f"shape must be a tuple of integers or None, not {shape!r}") from None
+    if len(parsed) > MAX_AXES or any((length or 0) < 0 for length in parsed):
+        raise FieldError(f"shape {parsed} must have at most {MAX_AXES} axes, none negative (None means ragged)")
+    return parsed
+
+
+def _parse_dtype(dtype: Any) -> np.dtype[Any] | type[str] | Literal["json"]:
+    if dtype is str or (isinstance(dtype, str) and dtype in ("str", "json")):
+        return "json" if dtype == "json" else str
+    try:
+        parsed: np.dtype[Any] | None = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        parsed = None
+    # Long doubles differ between processors, so a store that held them could not move.
+    if parsed is None or parsed.kind not in "biufc" or parsed.char in "gG":
+        raise FieldError(f"dtype must be a NumPy number or boolean type, str or 'json', not {dtype!r}")
+    return np.dtype(parsed.name)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A field and its place among nested fields. `path` holds the keys that lead to it in a step or a batch."""
+
+    path: tuple[str, ...]
+    field: Field
+
+    @property
+    def name(self) -> str:
+        """The path, joined by slashes."""
+        return "/".join(self.path)
+
+    @property
+    def next_path(self) -> tuple[str, ...] | None:
+        """The keys that lead to an observation's next value: `next_` goes on the outermost one."""
+        return (f"next_{self.path[0]}", *self.path[1:]) if self.field.role == "observation" else None
+
+
+def leaves(fields: Fields) -> list[Leaf]:
+    """Flatten nested fields, in their declared order."""
+    found: list[Leaf] = []
+    for leaf in _walk(fields, ()):
+        found.append(leaf)
+        if len(found) > MAX_FIELDS:
+            raise FieldError(f"a transition may have at most {MAX_FIELDS:,} fields")
+    if len({leaf.name for leaf in found}) < len(found):
+        raise FieldError("two fields have the same name once nested names are joined by '/'")
+    for taken in (*FLAGS, *(leaf.next_path[0] for leaf in found if leaf.next_path)):
+        if taken in fields:
+            raise FieldError(f"do not declare {taken!r}: every step has the two flags and each observation's next_*")
+    return found
+
+
+def _walk(fields: Any, path: tuple[str, ...]) -> Iterator[Leaf]:
+    where = f"field {'/'.join(path)!r}" if path else "fields"
+    if not isinstance(fields, Mapping) or not fields:
+        raise FieldError(f"{where} must be {'a Field or ' if path else ''}a non-empty dict of Fields, not {fields!r}")
+    if len(path) >= MAX_NESTING:
+        raise FieldError(f"{where} is nested deeper than the limit of {MAX_NESTING}")
+    for key, value in fields.items():
+        if not isinstance(key, str) or not key or any("\ud800" <= character <= "\udfff" for character in key):
+            raise FieldError(f"names in {where} must be non-empty text, not {key!r}")
+        if isinstance(value, Field):
+            yield Leaf((*path, str.__str__(key)), value)
+        else:
+            yield from _walk(value, (*path, str.__str__(key)))
+
+
+def nest(items: Mapping[tuple[str, ...], Any]) -> dict[str, Any]:
+    """Turn values by path into nested dicts."""
+    root: dict[str, Any] = {}
+    for path, value in items.items():
+        group = root
+        for key in path[:-1]:
+            group = group.setdefault(key, {})
+        group[path[-1]] = value
+    return root

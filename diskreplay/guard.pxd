@@ -1,0 +1,13 @@
+from cpython.pythread cimport PyThread_type_lock
+
+
+cdef class Guard:
+    cdef PyThread_type_lock lock
+    cdef long owner
+    cdef Guard partner
+    cdef public bint closed
+
+    cpdef int refuse_reentry(self) except -1
+    cdef int enter(self) except -1
+    cdef int take(self) except -1
+    cdef void leave(self) noexcept

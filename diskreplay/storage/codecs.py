@@ -1,0 +1,59 @@
+"""The compressors, each imported only by stores that use it."""
+
+import threading
+from typing import Protocol
+
+
+class Codec(Protocol):
+    def pack(self, data: memoryview) -> bytes: ...
+
+    def unpack(self, data: memoryview, limit: int) -> bytes | None:
+        """The original bytes, or None if the data is damaged or unpacks to more than `limit` bytes."""
+
+
+class Lz4:
+    def __init__(self) -> None:
+        import lz4.block
+
+        self._block = lz4.block
+
+    def pack(self, data: memoryview) -> bytes:
+        packed: bytes = self._block.compress(data, store_size=False)
+        return packed
+
+    def unpack(self, data: memoryview, limit: int) -> bytes | None:
+        try:
+            original: bytes = self._block.decompress(data, limit)
+        except self._block.LZ4BlockError:
+            return None
+        return original
+
+
+class Zstd(threading.local):  # a context serves one thread at a time
+    def __init__(self) -> None:
+        import zstandard
+
+        self._module = zstandard
+        self._compressor = zstandard.ZstdCompressor()
+        self._decompressor = zstandard.ZstdDecompressor()
+
+    def pack(self, data: memoryview) -> bytes:
+        return self._compressor.compress(data)
+
+    def unpack(self, data: memoryview, limit: int) -> bytes | None:
+        try:
+            # decompress() allocates whatever size the frame claims.
+            return self._decompressor.decompress(data) if 0 <= self._module.frame_content_size(data) <= limit else None
+        except self._module.ZstdError:
+            return None
+
+
+_CODECS: dict[str, Codec] = {}
+
+
+def make_codec(name: str | None) -> Codec | None:
+    if name is None:
+        return None
+    if name not in _CODECS:
+        _CODECS[name] = Lz4() if name == "lz4" else Zstd()
+    return _CODECS[name]

@@ -1,0 +1,155 @@
+"""Checks every byte of a store: files against their digests, and transitions against their checksums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diskreplay.errors import DamagedStoreError
+from diskreplay.storage import checkpoints, masses, records, recovery, scan
+from diskreplay.storage.chunks import file_names, list_serials, read_header
+from diskreplay.storage.home import Home
+from diskreplay.storage.records import ChunkEntry, Contents, Manifest, Seal
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A file that is not as it was written, and the ids that are lost with it, if any."""
+
+    file: Path
+    problem: str
+    ids: tuple[range, ...] = ()
+    checkpoint: str | None = None  # set if the ids are this checkpoint's rather than the live ones
+
+
+def to_ranges(mask: NDArray[np.bool_], first: int) -> tuple[range, ...]:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)) + first
+    return tuple(range(start, stop) for start, stop in edges.reshape(-1, 2).tolist())
+
+
+def from_error(error: DamagedStoreError) -> Damage:
+    return Damage(error.file, error.problem)
+
+
+def best_state(home: Home) -> tuple[recovery.State, list[Damage]]:
+    """The store's state. If the manifest is lost, the newest chunk and its ancestors stand in for it."""
+    with home.new_locks() as probe:
+        has_writers = bool(probe.writers())
+    try:
+        home.load_manifest()
+    except DamagedStoreError as error:
+        manifest = Manifest(uid=home.settings.uid, contents=_from_headers(home), appendable=True, next_serial=1 << 54)
+        contents = recovery.confirmed(home, manifest)
+        return recovery.State(manifest, contents, False), [from_error(error)]
+    try:
+        return recovery.current_state(home, home.map_control(), has_writers), []
+    except DamagedStoreError:
+        return recovery.current_state(home, None, False), []
+
+
+def _from_headers(home: Home) -> Contents:
+    headers = {}
+    for serial in list_serials(home.chunks):
+        with suppress(DamagedStoreError):
+            headers[serial] = read_header(home.chunks, home.settings.uid, serial)
+    chunks: list[ChunkEntry] = []
+    header = headers.get(max(headers, default=0))
+    while header is not None and (not chunks or 0 <= chunks[-1].first - header.first <= records.MAX_CHUNK_ROWS):
+        chunks.append(ChunkEntry(header.serial, header.first))
+        header = headers.get(header.parent)
+    return Contents(first=chunks[-1].first, head=chunks[0].first, chunks=chunks[::-1]) if chunks else Contents()
+
+
+def sound_ids(home: Home, entry: ChunkEntry, ids: range) -> NDArray[np.bool_]:
+    """A view of this chunk alone, so that its pages are unmapped afterwards."""
+    view = home.make_view(Contents(first=entry.first, head=ids.stop, chunks=[entry]), {})
+    with suppress(DamagedStoreError):
+        scan.read_ahead(view, ids.start, ids.stop, True)
+    return scan.sound_rows(view, ids.start, ids.stop)
+
+
+def find_damage(home: Home, progress: Callable[[int, int], None] | None) -> list[Damage]:
+    """The caller pins every chunk."""
+    (manifest, live, _), found = best_state(home)
+    if not found and (problem := check_priorities(home, manifest)) is not None:
+        found.append(Damage(home.folder.path / masses.ring_file(manifest.epoch), problem))
+    try:
+        records.load_metadata(home.folder)
+    except DamagedStoreError as error:
+        found.append(from_error(error))
+    timelines: list[tuple[str | None, Contents]] = [(None, live.without_evicted())]
+    for checkpoint in manifest.checkpoints:
+        try:
+            record = checkpoints.load(home, checkpoint)
+            problems = list(checkpoints.check_files(home, checkpoint, record))
+            timelines.append((checkpoint.name, record.contents))
+        except DamagedStoreError as error:
+            problems = [(error.file, error.problem)]
+        if problems and checkpoint in home.load_manifest().checkpoints:  # else it was deleted meanwhile
+            found += [Damage(path, problem, checkpoint=checkpoint.name) for path, problem in problems]
+
+    users: dict[int, list[tuple[str | None, ChunkEntry, range]]] = {}
+    for name, contents in timelines:
+        for entry, ids in contents.ranges():
+            users.setdefault(entry.serial, []).append((name, entry, range(max(ids.start, contents.first), ids.stop)))
+    for done, serial in enumerate(sorted(users), 1):
+        found += _check_chunk(home, manifest, users[serial])
+        if progress is not None:
+            progress(done, len(users))
+    return found
+
+
+def check_priorities(home: Home, manifest: Manifest) -> str | None:
+    name, ring = masses.ring_file(manifest.epoch), home.settings.ring
+    if not ring:
+        return None
+    try:
+        masses.check_ring(home, manifest)
+        held = masses.map_masses(home.folder, name, min(manifest.priorities_head, ring))
+        problem = (
+            None if -1e280 <= held.min(initial=0) <= held.max(initial=0) <= 1e280 else "it holds no valid priority"
+        )
+    except DamagedStoreError as error:
+        problem = error.problem
+    now = home.load_manifest()
+    return problem if (now.epoch, now.priorities_digest) == (manifest.epoch, manifest.priorities_digest) else None
+
+
+def _was_reopened(home: Home, serial: int, seal: Seal) -> bool:
+    """Whether a writer has come and added to this chunk during the check."""
+    now = home.load_manifest()
+    return serial in [entry.serial for entry in now.contents.chunks] and now.seals.get(serial) != seal
+
+
+def _check_chunk(home: Home, manifest: Manifest, users: list[tuple[str | None, ChunkEntry, range]]) -> Iterator[Damage]:
+    entry = users[0][1]
+    seal, names = manifest.seals.get(entry.serial), file_names(entry.serial)
+    problems: dict[str, str] = {}
+    for index, name in enumerate(names):
+        try:
+            size = home.chunks.stat(name).st_size
+            if index == 0:
+                read_header(home.chunks, manifest.uid, entry.serial)
+            if seal is not None and size != seal.sizes[index]:
+                problems[name] = f"it has {size:,} bytes instead of {seal.sizes[index]:,}"
+            elif seal is not None and home.chunks.digest(name) != seal.digests[index]:
+                problems[name] = "it does not match its checksum"
+        except DamagedStoreError as error:
+            problems[name] = error.problem
+    if problems and seal is not None and _was_reopened(home, entry.serial, seal):
+        problems = {}
+    span = range(min(ids.start for _, _, ids in users), max(ids.stop for _, _, ids in users))
+    sound = sound_ids(home, entry, span)
+    if not problems and not sound.all():
+        problems[names[0]] = f"transitions in it or in {names[1]} do not match their checksums"
+    reports = [
+        (name, to_ranges(~sound[ids.start - span.start : ids.stop - span.start], ids.start)) for name, _, ids in users
+    ]
+    for name, problem in problems.items():
+        for checkpoint, lost in [report for report in reports if report[1]] or reports[:1]:
+            yield Damage(home.chunks.path / name, problem, lost, checkpoint)

@@ -1,0 +1,53 @@
+"""Shared mappings of files. Unlike Python's mmap they keep no descriptor, and may reach past the file's end."""
+
+import os
+
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.errno cimport errno
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.resource cimport getrusage, rusage
+
+cdef extern from * nogil:
+    """
+    #include <sys/mman.h>
+    #include <sys/resource.h>
+    #ifdef __linux__
+    #define dr_prefer_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #define DR_THIS_THREAD RUSAGE_THREAD
+    #else
+    #define dr_prefer_huge_pages(start, size)
+    #define DR_THIS_THREAD RUSAGE_SELF
+    #endif
+    """
+    void prefer_huge_pages "dr_prefer_huge_pages"(void* start, size_t size)
+    enum: THIS_THREAD "DR_THIS_THREAD"
+    enum: POSIX_MADV_RANDOM
+
+
+cdef class Mapping:
+    def __cinit__(self, int descriptor, int64_t size, bint writable=False):
+        cdef int protection = PROT_READ | PROT_WRITE if writable else PROT_READ
+        cdef void* start = mmap(NULL, max(size, 1), protection, MAP_SHARED, descriptor, 0)
+        if start == MAP_FAILED:
+            raise OSError(errno, f"cannot map {size:,} bytes: {os.strerror(errno)}")
+        self.start, self.size = <uint8_t*>start, size
+        if writable:
+            # Pages that are born huge cost one fault for 2 MB, here and in every reader.
+            prefer_huge_pages(start, size)
+        else:
+            posix_madvise(start, size, POSIX_MADV_RANDOM)
+
+    def __dealloc__(self):
+        if self.start != NULL:
+            with nogil:
+                munmap(self.start, max(self.size, 1))
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, self.start, self.size, True, flags)
+
+
+def disk_reads():
+    """A count that grows by about one for each page that this thread has had to fetch from disk."""
+    cdef rusage usage
+    getrusage(THIS_THREAD, &usage)
+    return usage.ru_inblock // 8 + usage.ru_majflt

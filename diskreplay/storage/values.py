@@ -1,0 +1,199 @@
+"""Turns what a caller gives into exactly what a field holds, or says why it cannot."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diskreplay.errors import FieldError
+from diskreplay.fields import FLAGS, MAX_NESTING, MAX_VALUE_BYTES, Field
+
+MAX_JSON_NESTING = 64
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """`np.asarray`, also for tensors that are on a GPU, need a gradient, or have a type that NumPy lacks."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        if value.is_floating_point() and value.dtype not in (torch.float16, torch.float32, torch.float64):
+            value = value.float()
+        value = value.numpy(force=True)
+    elif torch is not None and isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
+        value = [as_array(item) for item in value]
+    return np.asarray(value)
+
+
+def to_array(name: str, value: Any, shape: tuple[int | None, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A contiguous array of this shape and type. Floats may round; any other change is refused."""
+    try:
+        given = as_array(value)
+    except (TypeError, ValueError) as error:
+        raise FieldError(f"field {name!r}: {reprlib.repr(value)} is not an array: {error}") from None
+    if given.shape == (0,) and len(shape) > 1 and shape[0] in (None, 0):
+        given = given.reshape(0, *(length or 0 for length in shape[1:]))  # [] cannot show its other axes
+    if given.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True)):
+        raise FieldError(f"field {name!r}: expected shape {shape}, got {given.shape}")
+    if given.dtype == dtype:
+        return np.asarray(given, order="C")
+    if given.dtype.kind == "f" and dtype.kind in "iu" and isinstance(value, list | tuple):
+        given = np.array(value, dtype=object)  # NumPy rounds large integers that share a list with a float
+    try:
+        if given.dtype.kind not in "biufcO" or (given.dtype.kind == "c" and dtype.kind != "c"):
+            raise TypeError
+        with np.errstate(all="ignore"):
+            stored = given.astype(dtype, order="C")
+            changed = _changed(given, stored)
+    except (TypeError, ValueError, OverflowError):
+        raise FieldError(f"field {name!r}: {reprlib.repr(value)} cannot be stored as {dtype}") from None
+    if changed.any():
+        index = tuple(np.argwhere(changed)[0].tolist())
+        place = f" at index {index}" if index else ""
+        raise FieldError(f"field {name!r}: {given.item(*index)!r}{place} cannot be stored as {dtype} unchanged")
+    return stored
+
+
+def _changed(given: NDArray[Any], stored: NDArray[Any]) -> NDArray[np.bool_]:
+    source, target = given.dtype.kind, stored.dtype.kind
+    if source == "O":
+        return np.asarray(given != stored.astype(object))
+    if source in "fc" and target in "fc":
+        return np.asarray(np.isfinite(given) & ~np.isfinite(stored))
+    # NumPy compares a 64-bit integer with a float as two floats, so the way back is checked as well.
+    changed = np.asarray((given != stored) | (stored.real.astype(given.dtype) != given))
+    if source == "f" and target in "iu":
+        changed |= given >= np.float64(np.iinfo(stored.dtype).max + 1)
+    if source in "iu" and target in "fc":
+        changed |= stored.real >= np.float64(np.iinfo(given.dtype).max + 1)
+    return changed
+
+
+def to_blob(name: str, value: Any, field: Field) -> bytes:
+    """Text, JSON or a ragged array, as bytes."""
+    if isinstance(field.dtype, np.dtype):
+        if isinstance(value, list | tuple | np.ndarray):
+            _check_size(name, getattr(value, "size", len(value)) * field.dtype.itemsize)
+        array = to_array(name, value, field.shape, field.dtype)
+        _check_size(name, array.nbytes)
+        return np.array(array.shape, "<u8").tobytes() + array.tobytes()
+    if field.dtype is not str:
+        value = to_json(f"field {name!r}", value)
+    elif not isinstance(value, str):
+        raise FieldError(f"field {name!r}: expected text, got {reprlib.repr(value)}")
+    _check_size(name, len(value))
+    blob: bytes = value.encode("utf-8", "surrogatepass")
+    _check_size(name, len(blob))
+    return blob
+
+
+def from_blob(blob: bytes, field: Field) -> Any:
+    """The reverse of `to_blob`. Damaged bytes raise ValueError or RecursionError."""
+    if isinstance(field.dtype, np.dtype):
+        shape = np.frombuffer(blob, "<u8", len(field.shape)).tolist()
+        return np.frombuffer(blob, field.dtype, offset=8 * len(shape)).reshape(shape).copy()
+    text = blob.decode("utf-8", "surrogatepass")
+    return text if field.dtype is str else json.loads(text)
+
+
+def blank(field: Field) -> Any:
+    """What pads a sequence of values of varying size."""
+    if isinstance(field.dtype, np.dtype):
+        return np.zeros([length or 0 for length in field.shape], field.dtype)
+    return "" if field.dtype is str else None
+
+
+def to_json(what: str, value: Any) -> str:
+    """JSON that reads back as the same value, except that tuples become lists and NumPy scalars Python's own."""
+    room = MAX_VALUE_BYTES
+
+    def check(item: Any, depth: int) -> None:
+        nonlocal room
+        room -= 2 + (len(item) if isinstance(item, str | list | tuple | dict) else 0)
+        if room < 0 or depth > MAX_JSON_NESTING:
+            raise FieldError(f"{what} passes the limit of {MAX_VALUE_BYTES:,} bytes or {MAX_JSON_NESTING} levels")
+        if isinstance(item, list | tuple):
+            for member in item:
+                check(member, depth + 1)
+        elif isinstance(item, dict):
+            for key, member in item.items():
+                if not isinstance(key, str):
+                    raise FieldError(f"{what}: the key {reprlib.repr(key)} is not text, so JSON would change it")
+                room -= len(key)
+                check(member, depth + 1)
+        elif not isinstance(item, str | int | float | np.bool_ | np.integer | np.float16 | np.float32 | None):
+            raise FieldError(f"{what}: JSON cannot hold {reprlib.repr(item)}")
+
+    check(value, 0)
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=lambda scalar: scalar.item())
+    except ValueError as error:
+        raise FieldError(f"{what}: {error}") from None
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise FieldError(f"field {name!r}: a value of {size:,} bytes or more passes the limit of {MAX_VALUE_BYTES:,}")
+
+
+def check_flags(step: Any) -> None:
+    if not isinstance(step, Mapping):
+        raise FieldError(f"a step must be a mapping from field names to values, not {reprlib.repr(step)}")
+    missing = [flag for flag in FLAGS if flag not in step]
+    if missing:
+        hint = " 'done' cannot say which of the two happened." if "done" in step else ""
+        raise FieldError(
+            f"the step lacks {' and '.join(map(repr, missing))}. Pass terminated=True where the episode reached a "
+            f"final state, truncated=True where it was stopped (as by a time limit), and False otherwise.{hint}"
+        )
+
+
+def mismatch(group: Any, keys: list[str], path: tuple[str, ...]) -> FieldError:
+    """The error for a step, or a nested part of one, whose keys are not the expected ones."""
+    if not path:
+        check_flags(group)
+    if not isinstance(group, Mapping):
+        return FieldError(f"field {'/'.join(path)!r}: expected a dict with keys {keys}, got {reprlib.repr(group)}")
+    missing = ["/".join((*path, key)) for key in keys if key not in group]
+    unknown = ["/".join((*path, str(key))) for key in group if key not in keys]
+    problems = [f"{kind} fields {names}" for kind, names in (("missing", missing), ("unknown", unknown)) if names]
+    return FieldError(f"the step has {' and '.join(problems)}")
+
+
+def infer_fields(step: Any, batched: bool) -> dict[str, Any]:
+    """Fields from a first transition: `x` is an observation if `next_x` came with it, and `reward` is a reward."""
+    check_flags(step)
+    fields: dict[str, Any] = {}
+    for key, value in step.items():
+        if key not in FLAGS and not (isinstance(key, str) and key.startswith("next_") and key[5:] in step):
+            role = "observation" if f"next_{key}" in step else "reward" if key == "reward" else "step"
+            fields[key] = _infer(value, (str(key),), role, batched)
+    return fields
+
+
+def _infer(value: Any, path: tuple[str, ...], role: str, batched: bool) -> Any:
+    name = "/".join(path)
+    if isinstance(value, Mapping) and value and len(path) < MAX_NESTING:
+        return {key: _infer(member, (*path, str(key)), role, batched) for key, member in value.items()}
+    try:
+        sample = value[0] if batched else value
+    except (TypeError, LookupError):
+        raise FieldError(f"field {name!r}: expected one value for each row, got {reprlib.repr(value)}") from None
+    if isinstance(sample, str) and role != "reward":
+        return Field((), str, role=role)
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    is_numbers = array.dtype.kind in "biufc" and array.size > 0
+    if role != "reward" and isinstance(sample, list | tuple | dict | None) and not is_numbers:
+        return Field((), "json", role=role)
+    dtype = np.float64 if role == "reward" and array.dtype.kind in "biu" else array.dtype
+    try:
+        return Field(array.shape[batched:], dtype, role=role)
+    except FieldError as error:
+        raise FieldError(f"field {name!r}: cannot store {reprlib.repr(value)}: {error}") from None

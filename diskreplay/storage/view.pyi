@@ -1,0 +1,23 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from diskreplay.storage.chunks import ChunkFiles
+from diskreplay.storage.layout import Layout
+
+class Chunk:
+    files: ChunkFiles
+    def __init__(self, files: ChunkFiles) -> None: ...
+    def set_entries(self, reach: int, entries_end: int) -> None: ...
+    def measure(self) -> None: ...
+
+class Places:
+    count: int
+
+class View:
+    layout: Layout
+    chunks: list[Chunk]
+    first: int
+    head: int
+    cold: bool
+    def __init__(self, layout: Layout, chunks: list[Chunk], firsts: list[int], first: int, head: int) -> None: ...
+    def locate(self, ids: NDArray[np.int64], padded: bool = False) -> Places: ...

@@ -1,0 +1,1 @@
+"""Commands for developing, measuring and demonstrating diskreplay. They are not installed."""

@@ -1,0 +1,8 @@
+# Sourced by test.sh and demo.sh: makes a virtual environment, and builds the checkout into it.
+# Usage: . tools/environment.sh; install_into FOLDER PIP_ARGUMENTS...
+install_into() {
+    local folder=$1
+    shift
+    [ -x "$folder/bin/python" ] || "${PYTHON:-python3}" -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet --constraint tools/requirements.txt "$@"
+}

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Sets up .venv with the pinned development environment, then runs ruff, mypy and the tests. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. tools/environment.sh
+install_into .venv torch  # first, so that nothing else pulls in a newer one
+install_into .venv --requirement tools/requirements.txt
+install_into .venv --no-build-isolation --no-deps --editable .
+.venv/bin/ruff check .
+.venv/bin/ruff format --check .
+.venv/bin/mypy
+.venv/bin/python -m pytest --quiet --numprocesses 2 "$@"
