@@ -1,0 +1,16 @@
+"""Offline datasets in and out of a store, and copies of stores. The names below are public; the modules are not."""
+
+from diskreplay.formats.copying import CopyReport, copy_stores
+from diskreplay.formats.exporting import ExportReport, export_dataset
+from diskreplay.formats.importing import ImportReport, import_dataset
+from diskreplay.formats.selection import EpisodeFilter
+
+__all__ = [
+    "CopyReport",
+    "EpisodeFilter",
+    "ExportReport",
+    "ImportReport",
+    "copy_stores",
+    "export_dataset",
+    "import_dataset",
+]

@@ -1,0 +1,108 @@
+"""`export_dataset`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from diskreplay import ArgumentError, Buffer, NotEnoughDataError
+from diskreplay.formats.blocks import Block
+from diskreplay.formats.extraction import Piece, extract
+from diskreplay.formats.options import Location, Progress, check_choice, full_path, option
+from diskreplay.formats.selection import EpisodeFilter
+from diskreplay.formats.sinks import Export
+from diskreplay.formats.staging import check_apart, is_free, staged
+
+_MODULES = {"minari": "minari", "d4rl": "d4rl", "zarr": "diffusion_policy"}
+_MARKS_OF_A_DATASET = ("data/metadata.json", "data/main_data.hdf5", ".zgroup", "zarr.json")
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    """What `export_dataset` wrote.
+
+    Attributes:
+        cut: Episodes that were cut or still open, and are truncated in the dataset.
+        start_evicted: Episodes that lack their start, and are marked so in the dataset.
+        notes: Sentences on anything else that a user should know.
+    """
+
+    destination: str
+    format: str
+    transitions: int
+    episodes: int
+    cut: int
+    start_evicted: int
+    fields: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def export_dataset(
+    source: Buffer | Location,
+    destination: Location,
+    *,
+    format: Literal["minari", "d4rl", "zarr"],
+    fields: Iterable[str] | None = None,
+    episodes: EpisodeFilter | None = None,
+    action: str | None = None,
+    dataset_id: str | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> ExportReport:
+    """Write a snapshot of a store as a dataset, which appears whole or not at all. Writers may go on meanwhile.
+
+    A field that the format cannot hold raises FieldError.
+
+    Args:
+        source: For a checkpoint, pass `diskreplay.open(path, checkpoint=name)`.
+        destination: For Minari, the dataset's folder, such as `root/pong/random-v0`. For zarr, a folder or a `.zip`.
+        fields: The fields to write, by default all.
+        action: For Minari and D4RL, the field that holds the action, if it is not `action` or `actions`.
+        dataset_id: For Minari. By default the path below Minari's root, or else the last two parts of the path.
+        overwrite: Replace a file or a dataset's folder that is at `destination`.
+        progress: Called with the transitions done and their total.
+    """
+    check_choice("format", format, _MODULES)
+    for name, value, applies in (("action", action, format != "zarr"), ("dataset_id", dataset_id, format == "minari")):
+        if value is not None and not applies:
+            raise ArgumentError(f"{option(name)} does not apply to the {format} format")
+    target = full_path(destination)
+    with extract(source, episodes, fields) as chosen:
+        counts = chosen.counts
+        check_apart(chosen.snapshot.path, target)
+        if overwrite:
+            _check_replaceable(target)
+        if not counts.episodes:
+            reason = "none of its episodes was chosen" if len(chosen.snapshot) else "it is empty"
+            raise NotEnoughDataError(f"there is nothing to export from {chosen.snapshot.path}: {reason}")
+        module = importlib.import_module(f"diskreplay.formats.{_MODULES[format]}")
+        with (
+            staged(target, overwrite=overwrite, advice=f"pass {option('overwrite')} to replace it") as path,
+            chosen.blocks() as blocks,
+        ):
+            reported = _reporting(blocks, counts.transitions, progress)
+            job = Export(target, chosen.leaves, chosen.metadata, counts, reported, action, dataset_id, [])
+            module.write(path, job)
+    names = tuple(leaf.name for leaf in chosen.leaves)
+    return ExportReport(
+        str(target), format, counts.transitions, counts.episodes, counts.cut, counts.start_evicted, names, (*job.notes,)
+    )
+
+
+def _check_replaceable(target: Path) -> None:
+    if target.is_dir() and not is_free(target) and not any((target / mark).exists() for mark in _MARKS_OF_A_DATASET):
+        raise FileExistsError(f"{target} is a folder that is not a dataset, so {option('overwrite')} leaves it alone")
+
+
+def _reporting(
+    blocks: Iterator[tuple[Block, list[Piece]]], total: int, progress: Progress | None
+) -> Iterator[tuple[Block, list[Piece]]]:
+    done = 0
+    for block, pieces in blocks:
+        yield block, pieces
+        done += len(block)
+        if progress:
+            progress(done, total)

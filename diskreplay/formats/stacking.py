@@ -1,0 +1,95 @@
+"""Turns the observations of a dataset into frame stacks."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from diskreplay import ArgumentError
+from diskreplay.formats.blocks import Block, BlockSize, Flags, Key, next_key
+from diskreplay.formats.options import option
+from diskreplay.formats.pairing import REPEATS
+from diskreplay.formats.sources import Dataset
+
+
+def stacked(dataset: Dataset, depth: int | None) -> Dataset:
+    fields, blocks = dict(dataset.fields), dataset.blocks
+    stackers: dict[Key, _Stacker] = {}
+    if depth is not None:
+        observations = [key for key, field in fields.items() if field.role == "observation" and field.nbytes]
+        keys = [key for key in observations if key[0] == "obs"] or [key for key in observations if key[0] != "infos"]
+        if not keys:
+            raise ArgumentError(f"{option('frame_stack')} needs observations of a fixed shape; the dataset marks none")
+        seen = list(itertools.islice(blocks, 1))
+        blocks = itertools.chain(seen, blocks)
+        for key in keys:
+            field = fields[key]
+            if field.stack_axis is not None and field.shape[field.stack_axis] == depth:
+                continue
+            axis = _stack_axis(seen[0].values[key], seen[0].values[next_key(key)], depth) if seen else None
+            if axis is None:
+                stackers[key] = _Stacker(depth, dataset.pads_with_zeros)
+                fields[key] = dataclasses.replace(field, shape=(depth, *field.shape), stack_axis=0)
+            else:
+                fields[key] = dataclasses.replace(field, stack_axis=axis)
+    rows = BlockSize(fields[key] for key in stackers).rows
+    return dataclasses.replace(dataset, fields=fields, blocks=_stacking(blocks, stackers, rows))
+
+
+def _stacking(blocks: Iterator[Block], stackers: dict[Key, _Stacker], rows: int) -> Iterator[Block]:
+    for whole in blocks:
+        parts = (whole.rows(slice(start, start + rows)) for start in range(0, len(whole), rows))
+        for block in parts if stackers else [whole]:
+            repeats = block.values.pop(REPEATS, None)
+            for key, stacker in stackers.items():
+                stacks, following = stacker.stack(block.values[key], block.values[next_key(key)], block.last)
+                if repeats is not None:
+                    following[repeats] = stacks[repeats]
+                block.values[key], block.values[next_key(key)] = stacks, following
+            yield block
+
+
+def _stack_axis(values: NDArray[Any], following: NDArray[Any], depth: int) -> int | None:
+    """The first or last axis, if along it every observation that changes is shifted by one frame."""
+    changes = _differ(values, following)
+    for axis in (1, values.ndim - 1) if values.ndim > 1 and depth > 1 and changes.any() else ():
+        if values.shape[axis] == depth:
+            old, new = np.moveaxis(values, axis, 1)[:, 1:], np.moveaxis(following, axis, 1)[:, :-1]
+            if not _differ(old, new)[changes].any():
+                return axis - 1
+    return None
+
+
+def _differ(first: NDArray[Any], second: NDArray[Any]) -> Flags:
+    """For each row, by its bytes, as a store compares them."""
+    left, right = (np.ascontiguousarray(side).reshape(len(side), -1).view(np.uint8) for side in (first, second))
+    return np.asarray((left != right).any(axis=1))
+
+
+class _Stacker:
+    def __init__(self, depth: int, pads_with_zeros: bool) -> None:
+        self._depth, self._pads_with_zeros = depth, pads_with_zeros
+        self._open: NDArray[Any] | None = None  # the last next stack, if its episode goes on
+
+    def stack(self, frames: NDArray[Any], following: NDArray[Any], last: Flags) -> tuple[NDArray[Any], NDArray[Any]]:
+        count, depth = len(frames), self._depth
+        goes_on = self._open is not None and not _differ(self._open[-1:], frames[:1])[0]
+        begins = np.append(not goes_on, last[:-1] | _differ(following[:-1], frames[1:]) if count > 1 else last[:0])
+        # One table of all frames: a blank, the earlier frames of an open episode, this block's own, and their next.
+        before = np.zeros((depth, *frames.shape[1:]), frames.dtype)
+        if self._open is not None:
+            before[1:] = self._open[:-1]
+        table = np.concatenate([before, frames, following])
+        own = depth + np.arange(count)
+        first = np.maximum.accumulate(np.where(begins, own, 0))[:, None]
+        places = own[:, None] + np.arange(1 - depth, 2)
+        places[:, -1] = own + count
+        places = np.where(places < first, 0 if self._pads_with_zeros else first, places)
+        stacks, next_stacks = table.take(places[:, :-1], axis=0), table.take(places[:, 1:], axis=0)
+        self._open = None if last[-1] else next_stacks[-1].copy()
+        return stacks, next_stacks
