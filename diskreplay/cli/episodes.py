@@ -1,0 +1,108 @@
+"""`diskreplay episodes`."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from typer import Option
+
+from diskreplay import ArgumentError, Episode
+from diskreplay.cli import options, reading
+from diskreplay.cli.output import print_json, print_table, say, to_json
+from diskreplay.cli.text import number
+
+Record = dict[str, Any]
+
+_MOST_REWARD_COLUMNS = 4
+
+
+def run(
+    store: options.Store,
+    sort: Annotated[Literal["index", "length", "return", "end"], Option(help="Smallest first.")] = "index",
+    reverse: Annotated[bool, Option("--reverse", help="Largest first.")] = False,
+    limit: Annotated[int | None, Option(metavar="N", min=1, max=sys.maxsize, help="Only the first rows.")] = None,
+    complete: options.Complete = False,
+    min_return: options.MinReturn = None,
+    max_return: options.MaxReturn = None,
+    min_length: options.MinLength = None,
+    max_length: options.MaxLength = None,
+    indices: options.Indices = None,
+    exclude: options.Exclude = None,
+    end: Annotated[
+        Literal["terminated", "truncated", "cut", "open"] | None, Option(help="Only episodes that end so.")
+    ] = None,
+    checkpoint: options.Checkpoint = None,
+    as_json: options.Json = False,
+) -> None:
+    """A table of episodes, to sort and filter."""
+    wanted = options.episode_filter(complete, min_return, max_return, min_length, max_length, indices, exclude)
+    with reading.open_moment(store, checkpoint) as buffer:
+        if sort == "return" and buffer.fields and all(leaf.field.role != "reward" for leaf in reading.declared(buffer)):
+            raise ArgumentError(f"episodes cannot be sorted by return: {buffer.path} has no reward field")
+        records = (describe(index, episode) for index, episode in wanted.select(buffer) if end in (None, episode.end))
+        rows = islice(records if sort == "index" and not reverse else _sorted(records, sort, reverse), limit)
+        if as_json:
+            print_json(rows)
+        elif (first := next(rows, None)) is not None:
+            _print(first, rows)
+        else:
+            say("No episode matches." if len(buffer) else "The store is empty.")
+
+
+def describe(index: int, episode: Episode) -> Record:
+    totals = [value if isinstance(value, float) else sum(value.ravel().tolist()) for value in episode.returns.values()]
+    return {
+        "index": index,
+        "first_id": int(episode.ids[0]),
+        "last_id": int(episode.ids[-1]),
+        "length": len(episode),
+        "return": sum(totals) if totals else None,
+        "returns": episode.returns,
+        "end": episode.end,
+        "start_evicted": episode.start_evicted,
+    }
+
+
+def ending(record: Record) -> str:
+    return f"{record['end']}{', start evicted' if record['start_evicted'] else ''}"
+
+
+def _sorted(records: Iterable[Record], key: str, reverse: bool) -> Iterator[Record]:
+    """SQLite sorts in a temporary file, so memory stays small. Ties stay oldest first, and NaN comes last."""
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE episodes (key, record)")
+        database.executemany("INSERT INTO episodes VALUES (?, ?)", ((one[key], to_json(one)) for one in records))
+        order = f"key IS NULL, key {'DESC' if reverse else 'ASC'}, rowid"
+        for (record,) in database.execute(f"SELECT record FROM episodes ORDER BY {order}"):
+            yield json.loads(record)
+
+
+def _print(first: Record, rest: Iterable[Record]) -> None:
+    returns = first["returns"]
+    totals = ["return"] if returns else []
+    has_parts = len(returns) > 1 or any(map(np.ndim, returns.values()))
+    parts = list(returns) if has_parts and len(returns) <= _MOST_REWARD_COLUMNS else []
+    rows = (
+        [
+            *(str(record[key]) for key in ("index", "first_id", "last_id")),
+            number(record["length"]),
+            *(_return(record[key]) for key in totals),
+            *(_return(record["returns"][name]) for name in parts),
+            ending(record),
+        ]
+        for record in chain([first], rest)
+    )
+    header = ["index", "first id", "last id", "length", *totals, *parts, "end"]
+    print_table(rows, header, right=range(len(header) - 1))
+
+
+def _return(value: Any) -> str:
+    """A sorted record has been through JSON, where arrays are lists and NaN is a string."""
+    return number(np.array(value, float) if isinstance(value, list | np.ndarray) else float(value))

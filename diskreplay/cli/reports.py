@@ -1,0 +1,28 @@
+"""Prints what `copy`, `import` and `export` did."""
+
+from __future__ import annotations
+
+from diskreplay.cli.output import print_json, print_table, say
+from diskreplay.cli.text import counted, number
+from diskreplay.formats import CopyReport, ExportReport, ImportReport
+
+_COUNTS = {
+    "evicted": "Oldest transitions left out, because the capacity is smaller",
+    "repeated_observations": "Terminated episodes with no final observation, so next_obs repeats obs",
+    "final_rows": "Episodes whose last row became the final observation",
+    "cut": "Episodes that were cut or still open, and are truncated there",
+    "start_evicted": "Episodes that lack their start, and are marked so",
+}
+
+
+def print_report(verb: str, report: CopyReport | ExportReport | ImportReport, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    held = f"{counted(report.transitions, 'transition')} in {counted(report.episodes, 'episode')}"
+    say(f"{verb} {held} to {report.destination}")
+    facts = vars(report)
+    lines = [f"Format: {facts['format']}"] if "format" in facts else []
+    lines.append(f"Fields: {', '.join(report.fields) or 'none'}")
+    lines += [f"{meaning}: {number(facts[key])}." for key, meaning in _COUNTS.items() if facts.get(key)]
+    print_table([line] for line in [*lines, *report.notes])
