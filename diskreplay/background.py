@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import queue
 import threading
 import time
@@ -13,6 +14,11 @@ FLUSH_SECONDS = 20.0  # leaves 10 s for the flush itself
 TICK_SECONDS = 1.0
 
 
+def _loses_writes(error: Exception | None) -> bool:
+    # The kernel reports a failed write to one sync only, and a second sync succeeds without writing anything.
+    return isinstance(error, OSError) and error.errno == errno.EIO
+
+
 class Background:
     def __init__(self, tick: Callable[[bool], None]) -> None:
         """`tick` is told whether a flush is due."""
@@ -20,7 +26,7 @@ class Background:
         # Unlike an Event, this queue may be used from a finalizer.
         self._requests: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="diskreplay", daemon=True)
-        self.failure: Exception | None = None
+        self._failure: Exception | None = None
 
     def start(self) -> None:
         self._thread.start()
@@ -33,6 +39,11 @@ class Background:
         self._requests.put(last_action)
         if self._thread.is_alive() and threading.current_thread() is not self._thread:
             self._thread.join(timeout)
+
+    def report_lost_writes(self) -> None:
+        failure, self._failure = self._failure, None
+        if _loses_writes(failure):
+            raise OSError(errno.EIO, f"a background flush failed ({failure}); run `diskreplay verify`")
 
     def _run(self) -> None:
         due = time.monotonic() + FLUSH_SECONDS
@@ -49,8 +60,8 @@ class Background:
             try:
                 tick(now >= due)
             except Exception as error:
-                if self.failure is None:
-                    self.failure = error.with_traceback(None)
+                if self._failure is None or _loses_writes(error) > _loses_writes(self._failure):
+                    self._failure = error.with_traceback(None)
                     with suppress(RuntimeWarning):  # warnings may be set to raise
                         warnings.warn(
                             f"diskreplay's background flush failed, and will be retried: {error}",

@@ -147,14 +147,15 @@ class Buffer(Reader):
     def restore(self, name: str | None = None) -> Checkpoint:
         """Return the store to a checkpoint, by default the latest. All checkpoints stay.
 
-        Raises StoreBusyError at once if other handles have the store open to write.
+        Raises StoreBusyError at once if other handles have the store open to write. If it fails or is interrupted
+        half way, it closes the handle.
         """
         session = self._session or self._attach()
         try:
             return checkpointing.restore(session, self._seeds, name)
         finally:
-            if session.writing is not None and not session.writing.store.is_healthy():
-                self.close()  # the disk failed half way; whoever opens the store next recovers it
+            if session.writing_guard.closed:
+                self.close()  # it failed half way; whoever opens the store next finds the state before or after
 
     def checkpoints(self) -> list[Checkpoint]:
         """In the order that they were taken, so the last is the latest."""
@@ -165,7 +166,7 @@ class Buffer(Reader):
         checkpoints.check_name("checkpoint", name)
         session = self._session or self._attach()
         session.refuse_reentry()
-        with session.checkpoint_guard:
+        with session.checkpoint_guard, session.refusing_this_thread():
             checkpoints.delete(session.writer().store, name)
 
     def _appender(self, step: Mapping[str, Any], batched: bool) -> Appender:

@@ -50,7 +50,8 @@ def take(session: Session, seeds: Seeds, name: str, files: Mapping[str, FileSour
             with home.pin_everything() as pin:
                 record = session.writing_guard.run_alone(lambda: capture(folder, digests))
                 pin.keep_pins(entry.serial for entry in record.contents.chunks)
-                checkpoints.commit(store, parent, folder, number, record, keep)
+                with session.refusing_this_thread():
+                    checkpoints.commit(store, parent, folder, number, record, keep)
         manifest = home.load_manifest()
         return checkpoints.describe(home, manifest, manifest.checkpoints[-1])
 
@@ -74,18 +75,21 @@ def restore(session: Session, seeds: Seeds, name: str | None) -> Checkpoint:
     writing = session.writer()
 
     def replace_state() -> CheckpointEntry:
-        epoch = writing.store.control[Word.EPOCH]
+        control = writing.store.control
+        epoch, rate = control[Word.EPOCH], control.get_float(Word.RATE)
         try:
             entry, record = checkpoints.restore(writing.store, name)
+            session.follow()
+            writing.restore_streams(record.streams)
+            seeds.restore(record.random)
+            return entry
         except BaseException:
-            if writing.store.is_healthy() and writing.store.control[Word.EPOCH] != epoch:
-                writing.restore_streams([])  # it failed late, and the store has been restored all the same
-                session.follow()
+            if not writing.store.is_healthy() or control[Word.EPOCH] != epoch:
+                session.refuse_calls()  # its streams and its tree may belong to the state before
             raise
-        writing.restore_streams(record.streams)
-        seeds.restore(record.random)
-        session.follow()
-        return entry
+        finally:
+            if rate and not session.writing_guard.closed:  # setting the control file up has lifted the limit
+                writing.pacer.set_limit(rate, control.get_float(Word.RATE_TOLERANCE))
 
     session.writing_guard.refuse_reentry()
     with session.checkpoint_guard:

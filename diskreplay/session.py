@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import errno
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from diskreplay.priorities import Priorities
 from diskreplay.storage import checkpoints, pool
 from diskreplay.storage.appender import Appender
 from diskreplay.storage.control import Word
+from diskreplay.storage.files import FullDiskError
 from diskreplay.storage.home import Home, find_store
 from diskreplay.storage.inputs import Inputs
 from diskreplay.storage.layout import Layout
@@ -123,26 +124,21 @@ class Session:
 
     def flush(self) -> None:
         self.writer().store.flusher.flush()
-        self._report_lost_writes()
+        self.background.report_lost_writes()
 
     def clear(self) -> None:
         writing = self.writer()
         store, control = writing.store, writing.store.control
         with store.append_lock:
             if control[Word.HEAD] > control[Word.FLOOR]:
-                writing.tails.begin_chunk(0, 0, 0)  # so that the newest chunk can go too
+                with suppress(FullDiskError):
+                    writing.tails.begin_chunk(0, 0, 0)  # so that the newest chunk can go too
                 control[Word.FLOOR] = control[Word.HEAD]
                 control.add(Word.VERSION)
         if writing.appender is not None:
             writing.appender.release_stale_chunk()
         self.source.view()
         store.flusher.flush()
-
-    def _report_lost_writes(self) -> None:
-        # The kernel reports a failed write to one sync only, and a second sync succeeds without writing anything.
-        failure, self.background.failure = self.background.failure, None
-        if isinstance(failure, OSError) and failure.errno == errno.EIO:
-            raise OSError(errno.EIO, f"a background flush failed ({failure}); run `diskreplay verify`")
 
     def _tick(self, flush_is_due: bool) -> None:
         pool.release_if_idle()
@@ -169,23 +165,38 @@ class Session:
 
     def close(self) -> None:
         self.background.stop()
+        if self.writing_guard.closed:
+            self._release()
+            return
         with self.checkpoint_guard:
             self.writing_guard.run_alone(self._leave)
+
+    def refuse_calls(self) -> None:
+        self.writing_guard.closed = self.reading_guard.closed = self.checkpoint_guard.closed = True
 
     def refuse_reentry(self) -> None:
         self.writing_guard.refuse_reentry()
         self.checkpoint_guard.refuse_reentry()
 
+    @contextmanager
+    def refusing_this_thread(self) -> Iterator[None]:
+        """For a flush under the checkpoint guard alone: other threads go on, but a signal handler would deadlock."""
+        try:
+            self.writing_guard.bystander = self.reading_guard.bystander = threading.get_ident()
+            yield
+        finally:
+            self.writing_guard.bystander = self.reading_guard.bystander = 0
+
     def _leave(self) -> None:
         try:
-            if self.writing is not None and self.writing.store.is_healthy():
+            if self.writing is not None:
                 self.writing.store.leave()
-                self._report_lost_writes()
+                self.background.report_lost_writes()
         finally:
             self._release()
 
     def _release(self) -> None:
-        self.writing_guard.closed = self.reading_guard.closed = self.checkpoint_guard.closed = True
+        self.refuse_calls()
         if self.writing is not None:
             self.writing.pacer.close()
             self.writing.store.abandon()

@@ -73,6 +73,7 @@ def load(home: Home, entry: CheckpointEntry) -> CheckpointRecord:
         (record.uid, record.name) != (home.settings.uid, entry.name)
         or [chunk.serial for chunk in contents.chunks] != entry.serials
         or home.settings.first_live(contents.first, contents.head) != contents.first
+        or contents != contents.without_evicted()
         or not all(map(is_name, record.files))
         or not all(stream.last_id < contents.head for stream in record.streams)
     ):
@@ -217,6 +218,15 @@ def restore(store: Store, name: str | None) -> tuple[CheckpointEntry, Checkpoint
             control.add(Word.VERSION)
             home.folder.replace(MANIFEST_FILE, records.encode(restored))
         finally:
-            control[Word.IDENTITY] = 0
-            store.start(recovery.current_state(home, control, has_writers=False))
+            _start_again(store)
     return entry, record
+
+
+def _start_again(store: Store) -> None:
+    try:
+        store.control[Word.IDENTITY] = 0
+        store.start(recovery.current_state(store.home, store.control, has_writers=False))
+    except BaseException:  # the control file is half set up: keep it from flushes and newcomers
+        store.flusher.retired = True
+        store.abandon()
+        raise

@@ -72,10 +72,14 @@ class ChunkFiles:
         self.serial = serial
         self.can_grow = True
 
-    def map(self) -> tuple[Mapping, Mapping]:
+    def header(self) -> Header:
         header = read_header(self._folder, self._uid, self.serial)
         if header.first != self._first:
             raise self.damage("it does not start at the id that the manifest gives", False)
+        return header
+
+    def map(self) -> tuple[Mapping, Mapping]:
+        header = self.header()
         rows, data = file_names(self.serial)
         if not self.can_grow:
             return self._folder.map(rows), self._folder.map(data)
@@ -86,6 +90,7 @@ class ChunkFiles:
         return rows, data
 
     def check_holds(self, rows: int) -> None:
+        self.header()
         if self.sizes()[0] < HEADER_BYTES + rows * self._row_size:
             raise self.damage("it is cut short", False)
 

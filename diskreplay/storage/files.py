@@ -24,6 +24,10 @@ class MissingFileError(DamagedStoreError):
     """A file is not there. For a chunk that may only mean that it has just been evicted."""
 
 
+class FullDiskError(OSError):
+    """The disk, a quota or a limit on file sizes leaves no room."""
+
+
 class Folder:
     """A directory, held by descriptor so that it survives a change of working directory or a rename."""
 
@@ -53,9 +57,12 @@ class Folder:
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
         descriptor = self._open(name, flags | os.O_NONBLOCK)
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise DamagedStoreError(self.path / name, "it is not a regular file")
+        except BaseException:
             os.close(descriptor)
-            raise DamagedStoreError(self.path / name, "it is not a regular file")
+            raise
         return descriptor
 
     @contextmanager
@@ -82,10 +89,11 @@ class Folder:
         with self.opened(name, os.O_RDWR if writable else os.O_RDONLY) as descriptor:
             return Mapping(descriptor, os.fstat(descriptor).st_size if size is None else size, writable)
 
-    def digest(self, name: str) -> str:
+    def digest(self, name: str, limit: int = 1 << 62) -> str:
+        """Of at most `limit` bytes. They are mapped, so no writer may shorten the file to less meanwhile."""
         state = xxhash.xxh3_64()
         with self.opened(name) as descriptor:
-            size = os.fstat(descriptor).st_size
+            size = min(os.fstat(descriptor).st_size, limit)
             # Few, large calls: a background thread waits for the GIL after each.
             for start in range(0, size, _DIGEST_WINDOW):
                 length = min(_DIGEST_WINDOW, size - start)
@@ -103,9 +111,10 @@ class Folder:
                     with self._explaining_full_disk(name, len(rest)):
                         rest = rest[os.write(descriptor, rest) :]
             if durable:
-                os.fsync(descriptor)
+                with self._explaining_full_disk(name, os.fstat(descriptor).st_size):
+                    os.fsync(descriptor)
 
-    def replace(self, name: str, content: bytes) -> None:
+    def replace(self, name: str, content: bytes | memoryview) -> None:
         """Replace a file atomically and durably."""
         self.write(f"{name}.new", [content])
         os.rename(f"{name}.new", name, src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor)
@@ -172,4 +181,4 @@ class Folder:
                 raise
             space = os.statvfs(self._descriptor)
             message = f"{error.strerror}: {needed:,} bytes needed, {space.f_bavail * space.f_frsize:,} bytes free"
-            raise OSError(error.errno, message, str(self.path / name)) from None
+            raise FullDiskError(error.errno, message, str(self.path / name)) from None

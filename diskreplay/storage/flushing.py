@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from diskreplay.errors import DamagedStoreError
 from diskreplay.storage import locks, masses, records, recovery, scan
 from diskreplay.storage.chunks import HEADER_BYTES, UNKNOWN, file_names, list_serials, read_header
-from diskreplay.storage.control import Control, SharedLock, Word
+from diskreplay.storage.control import CONTROL_BYTES, Control, SharedLock, Word
+from diskreplay.storage.files import FullDiskError
 from diskreplay.storage.home import Home
-from diskreplay.storage.locks import Locks
+from diskreplay.storage.locks import CONTROL_FILE, Locks
 from diskreplay.storage.records import MANIFEST_FILE, ChunkEntry, Contents, Manifest, Seal, Totals
 
 
@@ -23,6 +24,7 @@ class Flusher:
         self._home, self._control, self._append_lock = home, control, append_lock
         self._holder: int | None = None
         self.has_garbage = False
+        self.retired = False  # once the control file can no longer be relied on
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -52,25 +54,33 @@ class Flusher:
         """`amend` changes the manifest in the same atomic step, and `also` names more chunks that must be durable."""
         control = self._control
         with self.exclusive():
-            if unless is not None and unless():
+            if self.retired or (unless is not None and unless()):
                 return
             old = self._home.load_manifest()
-            unsaved, control[Word.UNSAVED] = control[Word.UNSAVED], 0
-            try:
-                manifest = self._prepare(old, also, closing)
-                manifest = manifest if amend is None else amend(manifest)
-                needed = _needed(manifest)
-                manifest.seals = {serial: seal for serial, seal in manifest.seals.items() if serial in needed}
-                if manifest != old or unsaved:
-                    self._home.folder.replace(MANIFEST_FILE, records.encode(manifest))
-                else:
-                    self._home.folder.sync()  # its writer may have died between the rename and this
-            except BaseException:
-                control[Word.UNSAVED] = 1
-                raise
+            control[Word.DURABLE_HEAD] = -1  # if this flush fails or is killed, the store is still behind
+            control[Word.UNSAVED] = 0
+            manifest = self._prepare(old, also, closing)
+            manifest = manifest if amend is None else amend(manifest)
+            needed = _needed(manifest)
+            manifest.seals = {serial: seal for serial, seal in manifest.seals.items() if serial in needed}
+            if manifest != old:
+                self._save(manifest)
+            else:
+                self._home.folder.sync()  # its writer may have died between the rename and this
             control[Word.DURABLE_HEAD] = manifest.contents.head
             control[Word.DURABLE_FIRST] = manifest.contents.first
             self._delete_unneeded(manifest)
+
+    def _save(self, manifest: Manifest) -> None:
+        """Only a new manifest can free chunks, so the control file keeps room for one behind its words."""
+        folder, encoded = self._home.folder, records.encode(manifest)
+        try:
+            folder.replace(MANIFEST_FILE, encoded)
+        except FullDiskError:
+            folder.shorten(CONTROL_FILE, CONTROL_BYTES)
+            folder.replace(MANIFEST_FILE, encoded)
+        with suppress(FullDiskError):
+            folder.allocate(CONTROL_FILE, CONTROL_BYTES, CONTROL_BYTES + len(encoded) + 4096)
 
     def _prepare(self, old: Manifest, also: Contents | None, closing: bool) -> Manifest:
         """Sync the files, and return a manifest that describes them."""

@@ -16,7 +16,7 @@ from diskreplay.storage.control import CONTROL_BYTES, Control
 from diskreplay.storage.files import Folder, MissingFileError
 from diskreplay.storage.layout import Layout
 from diskreplay.storage.locks import CONTROL_FILE, Locks
-from diskreplay.storage.records import MANIFEST_FILE, SETTINGS_FILE, Contents, Manifest, Seal
+from diskreplay.storage.records import MANIFEST_FILE, SETTINGS_FILE, ChunkEntry, Contents, Manifest, Seal
 from diskreplay.storage.view import Chunk, View
 
 Result = TypeVar("Result")
@@ -64,12 +64,12 @@ class Home:
 
     def identity(self) -> int:
         """Differs after a reboot, on another host and in a copy: wherever unflushed pages may have been lost."""
-        status = self.folder.stat(CONTROL_FILE)
-        return (
-            xxhash.xxh3_64_intdigest(repr((locks.boot_id(), status.st_dev, status.st_ino, self.settings.uid)).encode())
-            >> 2
-            | 1
-        )
+        folder, control = self.folder.stat("."), self.folder.stat(CONTROL_FILE)
+        facts = locks.boot_id(), folder.st_dev, folder.st_ino, control.st_ino, self.settings.uid
+        return xxhash.xxh3_64_intdigest(repr(facts).encode()) >> 2 | 1
+
+    def check_start(self, entry: ChunkEntry) -> None:
+        ChunkFiles(self.chunks, self.settings.uid, entry.serial, entry.first, self.layout.row_size).header()
 
     def new_locks(self) -> Locks:
         try:

@@ -93,12 +93,13 @@ def find_damage(home: Home, progress: Callable[[int, int], None] | None) -> list
         if problems and checkpoint in home.load_manifest().checkpoints:  # else it was deleted meanwhile
             found += [Damage(path, problem, checkpoint=checkpoint.name) for path, problem in problems]
 
-    users: dict[int, list[tuple[str | None, ChunkEntry, range]]] = {}
+    users: dict[tuple[int, int], list[tuple[str | None, ChunkEntry, range]]] = {}
     for name, contents in timelines:
         for entry, ids in contents.ranges():
-            users.setdefault(entry.serial, []).append((name, entry, range(max(ids.start, contents.first), ids.stop)))
-    for done, serial in enumerate(sorted(users), 1):
-        found += _check_chunk(home, manifest, users[serial])
+            live_ids = range(max(ids.start, contents.first), ids.stop)
+            users.setdefault((entry.serial, entry.first), []).append((name, entry, live_ids))
+    for done, chunk in enumerate(sorted(users), 1):
+        found += _check_chunk(home, manifest, users[chunk])
         if progress is not None:
             progress(done, len(users))
     return found
@@ -126,6 +127,14 @@ def _was_reopened(home: Home, serial: int, seal: Seal) -> bool:
     return serial in [entry.serial for entry in now.contents.chunks] and now.seals.get(serial) != seal
 
 
+def _links_agree(home: Home, entry: ChunkEntry, ids: range) -> bool:
+    """A row's link to the next is written after its checksum, so only a seal or the link back can confirm it."""
+    view = home.make_view(Contents(first=entry.first, head=ids.stop, chunks=[entry]), {})
+    rows = scan.headers(view, ids.start, ids.stop)
+    linked = np.flatnonzero((rows["back"] > 0) & (rows["back"] <= np.arange(len(rows))))
+    return bool((rows["forward"][linked - rows["back"][linked]] == rows["back"][linked]).all())
+
+
 def _check_chunk(home: Home, manifest: Manifest, users: list[tuple[str | None, ChunkEntry, range]]) -> Iterator[Damage]:
     entry = users[0][1]
     seal, names = manifest.seals.get(entry.serial), file_names(entry.serial)
@@ -134,10 +143,10 @@ def _check_chunk(home: Home, manifest: Manifest, users: list[tuple[str | None, C
         try:
             size = home.chunks.stat(name).st_size
             if index == 0:
-                read_header(home.chunks, manifest.uid, entry.serial)
+                home.check_start(entry)
             if seal is not None and size != seal.sizes[index]:
                 problems[name] = f"it has {size:,} bytes instead of {seal.sizes[index]:,}"
-            elif seal is not None and home.chunks.digest(name) != seal.digests[index]:
+            elif seal is not None and home.chunks.digest(name, size) != seal.digests[index]:
                 problems[name] = "it does not match its checksum"
         except DamagedStoreError as error:
             problems[name] = error.problem
@@ -147,6 +156,8 @@ def _check_chunk(home: Home, manifest: Manifest, users: list[tuple[str | None, C
     sound = sound_ids(home, entry, span)
     if not problems and not sound.all():
         problems[names[0]] = f"transitions in it or in {names[1]} do not match their checksums"
+    if not problems and seal is None and not _links_agree(home, entry, span):
+        problems[names[0]] = "the links between its transitions do not agree"
     reports = [
         (name, to_ranges(~sound[ids.start - span.start : ids.stop - span.start], ids.start)) for name, _, ids in users
     ]

@@ -34,12 +34,15 @@ _FLOCK = struct.Struct("hhqqi4x")
 _descriptors: set[int] = set()
 _not_forking = threading.RLock()
 _generation = 0
+# The exclusive locks that are held or waited for, as (thread, device, inode, offset).
+_claims: set[tuple[int, int, int, int]] = set()
 
 
 def _close_in_child() -> None:
     global _not_forking, _generation
     _not_forking = threading.RLock()
     _generation += 1
+    _claims.clear()
     while _descriptors:
         os.close(_descriptors.pop())
 
@@ -68,6 +71,7 @@ class Locks:
     """A set of locks that are released together. Each set conflicts with every other, also within a process."""
 
     _descriptor = -1
+    _claim: tuple[int, int, int, int] | None = None
 
     def __init__(self, folder: Folder, writable: bool = False, file: str = CONTROL_FILE) -> None:
         with _not_forking:
@@ -77,14 +81,32 @@ class Locks:
 
     @classmethod
     def holding(cls, folder: Folder, at: int) -> Locks:
-        """Wait for an exclusive lock."""
         locks = cls(folder, writable=True)
         try:
-            _call(locks._descriptor, fcntl.F_OFD_SETLKW, fcntl.F_WRLCK, at, 1)
+            locks.take(at)
         except BaseException:
             locks.close()
             raise
         return locks
+
+    def take(self, at: int) -> None:
+        """Wait for an exclusive lock. A set holds one at a time."""
+        status = os.fstat(self._descriptor)
+        claim = threading.get_ident(), status.st_dev, status.st_ino, at
+        if claim in _claims:
+            raise RuntimeError(
+                "this store was re-entered from inside one of its own calls, probably by a signal handler"
+            )
+        self._claim = claim
+        _claims.add(claim)
+        _call(self._descriptor, fcntl.F_OFD_SETLKW, fcntl.F_WRLCK, at, 1)
+
+    def give_back(self) -> None:
+        """The lock from `take`, unless the set has been closed."""
+        claim, self._claim = self._claim, None
+        if claim is not None:
+            _claims.discard(claim)
+            self.release(claim[-1])
 
     def share(self, start: int, length: int = 1) -> None:
         _call(self._descriptor, fcntl.F_OFD_SETLKW, fcntl.F_RDLCK, start, length)
@@ -132,6 +154,8 @@ class Locks:
             descriptor, self._descriptor = self._descriptor, -1
             if descriptor >= 0 and self._generation == _generation:
                 _descriptors.discard(descriptor)
+                _claims.discard(self._claim)
+                self._claim = None
                 try:  # a child between fork and exec still shares the descriptor, so closing is not enough
                     _call(descriptor, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, 0, 0)
                 finally:

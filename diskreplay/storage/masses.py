@@ -48,6 +48,12 @@ def check_ring(home: Home, manifest: Manifest) -> None:
         raise DamagedStoreError(folder.path / name, "it does not match its checksum")
 
 
+def unshare_ring(home: Home, epoch: int) -> None:
+    """The ring changes in place, which must not reach a backup that was made of hard links."""
+    if home.settings.ring and home.folder.stat(ring_file(epoch)).st_nlink > 1:
+        home.folder.replace(ring_file(epoch), memoryview(home.folder.map(ring_file(epoch))))
+
+
 def map_masses(folder: Folder, name: str, count: int) -> NDArray[np.float64]:
     mapping = folder.map(name)
     if mapping.size < 8 * count:

@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 SETTINGS_FILE, MANIFEST_FILE, METADATA_FILE = "store.json", "manifest.json", "metadata.json"
 CHECKPOINT_FILE = "checkpoint.json"
 MAX_CAPACITY = 1 << 40
+MAX_ALPHA = 16.0
+MAX_EPSILON = 1e12
 MAX_CHUNK_ROWS = 1 << 18
 
 Count = Annotated[int, Meta(ge=0, le=1 << 54)]
@@ -46,8 +48,8 @@ class Settings(Struct, kw_only=True):
     version: int = FORMAT_VERSION
     uid: Count
     capacity: Annotated[int, Meta(ge=1, le=MAX_CAPACITY)] | None
-    alpha: NotNegative | None
-    epsilon: NotNegative
+    alpha: Annotated[float, Meta(ge=0, le=MAX_ALPHA)] | None
+    epsilon: Annotated[float, Meta(ge=0, le=MAX_EPSILON)]
     fields: list[FieldRecord] | None
     inferred: bool = False
 
@@ -117,6 +119,7 @@ class Contents(Struct, kw_only=True):
         bounds = [chunk.first for chunk in self.chunks] + [self.head]
         if not (
             bounds[0] <= self.first <= self.head
+            and (self.chunks or self.head == 0)
             and all(0 <= end - start <= MAX_CHUNK_ROWS for start, end in itertools.pairwise(bounds))
             and all(a.serial < b.serial for a, b in itertools.pairwise(self.chunks))
         ):
@@ -152,6 +155,10 @@ class Manifest(Struct, kw_only=True):
     max_mass: NotNegative = 1.0
     priorities_head: Count = 0  # ids from here on still have the mass in their row
     priorities_digest: str | None = None
+
+    def __post_init__(self) -> None:
+        if any(entry.number >= self.next_checkpoint for entry in self.checkpoints):
+            raise ValueError("its checkpoints are out of order")
 
 
 class StreamRecord(Struct, array_like=True):

@@ -28,10 +28,13 @@ class Store:
         home.folder.allocate(CONTROL_FILE, 0, CONTROL_BYTES, create=True)
         self.control = Control(home.folder.map(CONTROL_FILE, CONTROL_BYTES, writable=True))
         self._probe = Locks(home.folder)
-        self._membership = Locks(home.folder)
+        # JOINING is taken in this set too, so that a death frees both at once. Else a newcomer could find a member
+        # that is half way through recovering or closing the store, and rely on it.
+        self._membership = Locks(home.folder, writable=True)
         try:
-            with Locks.holding(home.folder, locks.JOINING):
-                self._join()
+            self._membership.take(locks.JOINING)
+            self._join()
+            self._membership.give_back()
         except BaseException:
             self.abandon()
             raise
@@ -65,6 +68,8 @@ class Store:
         manifest, contents, live = state
         home.reload_fields()
         masses.check_ring(home, manifest)
+        if contents.chunks:  # the files of priorities are sized by the head, so it must be a real one
+            home.check_start(contents.chunks[-1])
         next_serial = max([manifest.next_serial - 1, *list_serials(home.chunks)]) + 1
         tail = contents.chunks[-1].serial if contents.chunks else 0
         tree_head = manifest.priorities_head
@@ -93,6 +98,7 @@ class Store:
         if live:
             home.folder.sync()  # the manifest's writer may have died before it did this
         else:
+            masses.unshare_ring(home, manifest.epoch)
             self.flusher.flush()
             control[Word.IDENTITY] = home.identity()
         control.add(Word.VERSION)
@@ -143,24 +149,27 @@ class Store:
     @contextmanager
     def alone(self, action: str) -> Iterator[None]:
         """Keep other writers from joining, or fail if there are any."""
-        with Locks.holding(self.home.folder, locks.JOINING):
+        try:
+            self._membership.take(locks.JOINING)
             if others := sorted(self._membership.writers().values()):
                 names = ", ".join(f"{pid} (this process)" if pid == os.getpid() else str(pid) for pid in others)
                 raise StoreBusyError(
                     f"cannot {action} while other handles have the store open to write, in process {names}"
                 )
             yield
+        finally:
+            self._membership.give_back()
 
     def is_healthy(self) -> bool:
-        return self.control[Word.IDENTITY] != 0
+        """False after a restore that failed half way. The next to open the store recovers it."""
+        return not self.flusher.retired
 
     def leave(self) -> None:
         try:
             self.flusher.flush()  # the slow part, while others can still join
-            with Locks.holding(self.home.folder, locks.JOINING):
-                if not self._membership.writers():
-                    self.flusher.flush(closing=True)
-                self._membership.close()
+            self._membership.take(locks.JOINING)
+            if not self._membership.writers():
+                self.flusher.flush(closing=True)
         finally:
             self.abandon()
 

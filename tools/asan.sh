@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Builds a copy of the checkout with AddressSanitizer, and runs the core tests against it. Arguments replace the tests.
+# Needs gcc, and the .venv that tools/test.sh makes. Set ASAN_FOLDER to keep the build for the next run.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=$PWD/.venv/bin/python
+copy=${ASAN_FOLDER:-$(mktemp -d)}
+[ -n "${ASAN_FOLDER:-}" ] || trap 'rm -rf "$copy"' EXIT
+mkdir -p "$copy"
+git ls-files -z --cached --others --exclude-standard |
+    tar --create --null --ignore-failed-read --files-from - | tar --extract --directory "$copy"
+cd "$copy"
+
+sed -i 's/"-O3", "-g0"/"-O1", "-g1"/' tools/compile.py  # a quicker build, and reports with line numbers
+CC=gcc CFLAGS="-fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsanitize=address \
+    "$python" -c "import setuptools; setuptools.setup()" --quiet build_ext --inplace
+
+[ $# -gt 0 ] || set -- tests/test_{state_machine,sharing,checkpoints,faults,damage}.py
+# Python's own allocator would hide overruns of small objects, and the interpreter frees little when it exits.
+export PYTHONPATH=$copy PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
+LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
+    "$python" -m pytest --quiet --capture=sys "$@"

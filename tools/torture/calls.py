@@ -1,0 +1,131 @@
+"""A short life cycle, run once for each of its I/O calls: that call fails, or the process is killed just before it."""
+
+from __future__ import annotations
+
+import errno
+import gc
+import os
+import pickle
+import shutil
+import signal
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tools.torture import patches, rows
+from tools.torture.life import Life
+from tools.torture.model import check_store
+from tools.torture.processes import fork, reap
+from tools.torture.rows import require
+
+_NEED_ROOM = ("write", "pwrite", "posix_fallocate", "mkdir", "rename", "fsync")
+
+
+def _cycle(life: Life) -> list[Callable[[], None]]:
+    return [
+        life.open,
+        partial(life.extend, 30),
+        life.update_priorities,
+        partial(life.checkpoint, "a"),
+        life.add_batch,
+        partial(life.extend, 45),
+        life.sample,
+        life.update_priorities,
+        partial(life.checkpoint, "b"),
+        life.add,
+        partial(life.restore, "a"),
+        life.add,
+        life.close,
+        life.open,
+        life.add_batch,
+        life.delete_checkpoint,
+        life.clear,
+        life.add,
+        life.flush,
+        life.close,
+    ]
+
+
+class _Countdown:
+    def __init__(self, calls: int, strike: Callable[[], None]) -> None:
+        self.left, self._strike = calls, strike
+
+    def __call__(self, name: str, given: tuple[Any, ...]) -> None:
+        self.left -= 1
+        if self.left == -1:
+            self._strike()
+
+
+def fail_each(folder: Path, stride: int, seed: int) -> Counter[str]:
+    """The same handle goes on afterwards, unless the failed call has closed it."""
+    counts: Counter[str] = Counter()
+    kinds = {errno.EIO: patches.CHANGING_CALLS + patches.OTHER_CALLS, errno.ENOSPC: _NEED_ROOM}
+    with patches.small_store():
+        for code, calls in kinds.items():
+            number = seed % stride
+            while _fail(Life(folder / "calls", seed), calls, number, code):
+                counts[f"calls failed with {errno.errorcode[code]}"] += 1
+                number += stride
+    return counts
+
+
+def _fail(life: Life, calls: tuple[str, ...], number: int, code: int) -> bool:
+    """Returns whether the cycle had that many calls."""
+
+    def strike() -> None:
+        raise OSError(code, os.strerror(code))
+
+    countdown, descriptors = _Countdown(number, strike), len(os.listdir("/proc/self/fd"))
+    try:
+        with patches.listening(calls, countdown):
+            for action in _cycle(life):
+                before = countdown.left
+                try:
+                    action()
+                except OSError:
+                    require(before >= 0 > countdown.left, "a call failed although its I/O did not")
+                    if not hasattr(life, "buffer") or life.buffer._closed:
+                        life.open()
+                    life.settle(life.allowed(power_lost=False))
+                    rows.check_totals(life.buffer)
+                    if action == life.close:
+                        life.close()
+        check_store(life.path, life.allowed(power_lost=False))
+        if len(os.listdir("/proc/self/fd")) > descriptors:
+            gc.collect()
+            require(len(os.listdir("/proc/self/fd")) <= descriptors, "a descriptor has leaked")
+    except Exception as error:
+        error.add_note(f"call {number} of {calls} failed with {errno.errorcode[code]}")
+        raise
+    shutil.rmtree(life.path)
+    return countdown.left < 0
+
+
+def kill_at_each(folder: Path, stride: int, seed: int) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    path, last_words = folder / "calls", folder / "allowed.pickle"
+
+    def live(number: int) -> None:
+        life = Life(path, seed)
+
+        def strike() -> None:
+            last_words.write_bytes(pickle.dumps((getattr(action, "func", action).__name__, life.allowed(False))))
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        with patches.listening(patches.CHANGING_CALLS, _Countdown(number, strike)):
+            for action in _cycle(life):
+                action()
+
+    with patches.small_store():
+        number = seed % stride
+        while reap(fork(partial(live, number))):
+            call, allowed = pickle.loads(last_words.read_bytes())
+            check_store(path, allowed)
+            shutil.rmtree(path)
+            counts["kills before a call that changes a file"] += 1
+            counts[f"  in {call}"] += 1
+            number += stride
+    shutil.rmtree(path)
+    return counts

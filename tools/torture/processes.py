@@ -1,0 +1,38 @@
+"""Children forked from a parent that has done the imports, so that a restart costs milliseconds."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+
+from tools.torture.rows import require
+
+
+def fork(work: Callable[[], object]) -> int:
+    pid = os.fork()
+    if pid == 0:
+        code = 1
+        try:
+            work()
+            code = 0
+        except BaseException:
+            traceback.print_exc()
+            sys.stderr.flush()
+        finally:
+            os._exit(code)
+    return pid
+
+
+def reap(pid: int) -> bool:
+    """Wait for a child, and tell whether SIGKILL ended it. Any other end but success is a broken promise."""
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    require(code in (0, -signal.SIGKILL), f"a child ended with status {code}")
+    return code != 0
+
+
+def kill(pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
+    reap(pid)

@@ -1,0 +1,29 @@
+"""Shows that the torture can fail, by running it against a store whose order of writes is broken on purpose."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from diskreplay import DamagedStoreError
+from tools.torture import kills, patches, power
+from tools.torture.rows import BrokenPromiseError
+
+
+def run(folder: Path, seed: int) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for name, breakage, torture in (
+        ("head stored before the row", patches.head_before_rows, kills.run),
+        ("manifest replaced before the chunks are synced", patches.manifest_before_chunks, power.run),
+    ):
+        with tempfile.TemporaryDirectory(dir=folder) as scratch, breakage(), contextlib.redirect_stderr(io.StringIO()):
+            try:
+                torture(Path(scratch), 500, seed)
+            except (BrokenPromiseError, DamagedStoreError):
+                counts[f"caught: {name}"] += 1
+            else:
+                raise BrokenPromiseError(f"the torture missed this: {name}")
+    return counts
