@@ -58,20 +58,24 @@ def _draw_where(
 ) -> NDArray[np.int64]:
     """Rejects a bounded number of times, and then scans the index once."""
     stored = view.head - view.first
-    chosen = np.empty(0, np.int64)
+    chosen, scanned = np.empty(0, np.int64), None
     for attempt in range(_ROUNDS):
         size = min((count - len(chosen)) * 5 // 4 + 4 << 2 * attempt, max(count, _MOST_CANDIDATES))
         candidates = draw(view, tree, random, size, True, None)
         fit = windows.which_fit(view, candidates, *condition, budget=2 * stored)
-        if fit is None:  # scanning is cheaper
-            break
+        if fit is None:
+            # Scanning is cheaper. The candidates still count: dropping them would favour steps with short walks.
+            scanned = windows.all_that_fit(view, *condition)
+            fit = scanned[candidates - view.first]
         chosen = np.concatenate([chosen, candidates[fit]])
         if not replace:
             chosen = chosen[np.sort(np.unique(chosen, return_index=True)[1])]
         if len(chosen) >= count:
             return chosen[:count].copy()
+        if scanned is not None:
+            break
 
-    eligible = np.flatnonzero(windows.all_that_fit(view, *condition)) + view.first
+    eligible = np.flatnonzero(windows.all_that_fit(view, *condition) if scanned is None else scanned) + view.first
     masses = np.ones(len(eligible)) if tree is None else tree.masses(eligible)
     eligible, masses = eligible[masses > 0], masses[masses > 0]
     if len(eligible) < (1 if replace else count):
