@@ -53,7 +53,8 @@ class Field:
         if codec not in (None, "lz4", "zstd"):
             raise FieldError(f"codec must be None, 'lz4' or 'zstd', not {codec!r}")
         if stack_axis is not None:
-            if not isinstance(stack_axis, int | np.integer) or not -len(shape) <= stack_axis < len(shape):
+            is_integer = isinstance(stack_axis, int | np.integer) and not isinstance(stack_axis, bool)
+            if not is_integer or not -len(shape) <= stack_axis < len(shape):
                 raise FieldError(f"stack_axis {stack_axis!r} is not an axis of shape {shape}")
             stack_axis = int(stack_axis) % len(shape)
         vars(self).update(shape=shape, dtype=_parse_dtype(dtype), role=role, stack_axis=stack_axis, codec=codec)

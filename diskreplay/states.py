@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,13 +28,12 @@ class StateLog:
         if buffer.fields is None:
             raise FieldError("a StateLog needs a buffer whose fields were declared, to tell observations from actions")
         self._buffer, self._env, self._leaves = buffer, env, leaves(buffer.fields)
-        self._keys = {*buffer.fields, *FLAGS}
+        self._fields = buffer.fields | dict.fromkeys(FLAGS)
         self._previous: dict[tuple[str, ...], Any] | None = None
 
     def add(self, state: Mapping[str, Any], /, *, priority: float | None = None) -> int | None:
         """Returns the id of the transition that arrives at this state, or None if there is none."""
-        if unknown := [key for key in state if key not in self._keys]:
-            raise FieldError(f"the state has unknown fields {unknown}; its end flags are 'terminated' and 'truncated'")
+        _check_keys(state, self._fields, "")
         flags = {(flag,): values.to_array(flag, state.get(flag, False), (), np.dtype(bool)) for flag in FLAGS}
         given = {leaf.path: value for leaf in self._leaves if (value := _lookup(state, leaf)) is not _ABSENT}
         required = ("observation",) if self._previous is None else ("observation", "reward")
@@ -56,6 +56,18 @@ class StateLog:
         """The next state begins an episode. Call it when you reset an environment whose episode has not ended."""
         self._previous = None
         self._buffer.cut([self._env])
+
+
+def _check_keys(group: Any, fields: dict[str, Any], prefix: str) -> None:
+    """A misspelt action must not pass for a missing one."""
+    if not isinstance(group, Mapping):
+        what = f"field {prefix[:-1]!r}" if prefix else "a state"
+        raise FieldError(f"{what} must be a dict with keys among {list(fields)}, not {reprlib.repr(group)}")
+    if unknown := [f"{prefix}{key}" for key in group if key not in fields]:
+        raise FieldError(f"the state has unknown fields {unknown}; it may have {[prefix + key for key in fields]}")
+    for key, member in group.items():
+        if isinstance(fields[key], dict) and member is not None:
+            _check_keys(member, fields[key], f"{prefix}{key}/")
 
 
 def _lookup(state: Any, leaf: Leaf) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import cmath
 import json
+import math
 import reprlib
 import sys
 from collections.abc import Mapping
@@ -26,6 +28,8 @@ def as_array(value: Any) -> NDArray[Any]:
         value = value.numpy(force=True)
     elif torch is not None and isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
         value = [as_array(item) for item in value]
+    elif hasattr(value, "mask") and np.ma.is_masked(value):
+        raise ValueError("its masked entries would be lost")
     return np.asarray(value)
 
 
@@ -39,10 +43,10 @@ def to_array(name: str, value: Any, shape: tuple[int | None, ...], dtype: np.dty
         given = given.reshape(0, *(length or 0 for length in shape[1:]))  # [] cannot show its other axes
     if given.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, given.shape, strict=True)):
         raise FieldError(f"field {name!r}: expected shape {shape}, got {given.shape}")
+    if isinstance(value, list | tuple) and given.dtype == np.float64 and (np.abs(given) >= 2**53).any():
+        given = np.array(value, dtype=object)  # NumPy rounds large integers that share a list with a float
     if given.dtype == dtype:
         return np.asarray(given, order="C")
-    if given.dtype.kind == "f" and dtype.kind in "iu" and isinstance(value, list | tuple):
-        given = np.array(value, dtype=object)  # NumPy rounds large integers that share a list with a float
     try:
         if given.dtype.kind not in "biufcO" or (given.dtype.kind == "c" and dtype.kind != "c"):
             raise TypeError
@@ -61,7 +65,12 @@ def to_array(name: str, value: Any, shape: tuple[int | None, ...], dtype: np.dty
 def _changed(given: NDArray[Any], stored: NDArray[Any]) -> NDArray[np.bool_]:
     source, target = given.dtype.kind, stored.dtype.kind
     if source == "O":
-        return np.asarray(given != stored.astype(object))
+        may_round = target in "fc"
+        changed_items = [
+            cmath.isfinite(old) and not cmath.isfinite(new) if may_round and isinstance(old, float) else old != new
+            for old, new in zip(map(_plain, given.flat), stored.ravel().tolist(), strict=True)
+        ]
+        return np.array(changed_items, bool).reshape(given.shape)
     if source in "fc" and target in "fc":
         return np.asarray(np.isfinite(given) & ~np.isfinite(stored))
     # NumPy compares a 64-bit integer with a float as two floats, so the way back is checked as well.
@@ -73,11 +82,16 @@ def _changed(given: NDArray[Any], stored: NDArray[Any]) -> NDArray[np.bool_]:
     return changed
 
 
+def _plain(item: Any) -> Any:
+    """Python compares its own integers and floats exactly; NumPy does not."""
+    return as_array(item).item() if hasattr(item, "shape") else item
+
+
 def to_blob(name: str, value: Any, field: Field) -> bytes:
     """Text, JSON or a ragged array, as bytes."""
     if isinstance(field.dtype, np.dtype):
-        if isinstance(value, list | tuple | np.ndarray):
-            _check_size(name, getattr(value, "size", len(value)) * field.dtype.itemsize)
+        claimed_shape = (len(value),) if isinstance(value, list | tuple | range) else getattr(value, "shape", ())
+        _check_size(name, math.prod(claimed_shape) * field.dtype.itemsize)  # before anything is copied
         array = to_array(name, value, field.shape, field.dtype)
         _check_size(name, array.nbytes)
         return np.array(array.shape, "<u8").tobytes() + array.tobytes()
