@@ -1,0 +1,80 @@
+"""Runs the examples of each page, in order, as a reader would."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import types
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+NEEDS_CHECKOUT = re.compile(r"\btools[/.]\w|\bpip3? ")
+
+
+def blocks(page):
+    """The language, the first line's number, and the code of each block that can run."""
+    text = page.read_text()
+    for match in FENCE.finditer(text):
+        if match[2] in ("python", "bash"):
+            yield match[2], text.count("\n", 0, match.start(3)) + 1, textwrap.dedent(match[3])
+
+
+def missing_files(commands):
+    """Scripts are named as tools/name.sh, or as the module tools.name."""
+    paths = re.findall(r"\b(?:tools|tests|docs)/[\w./-]*\w", commands)
+    modules = [name.replace(".", "/") for name in re.findall(r"-m +(tools[\w.]*)", commands)]
+    missing = [path for path in paths if not (ROOT / path).exists()]
+    return missing + [m for m in modules if not any((ROOT / f"{m}{end}").exists() for end in (".py", "/__main__.py"))]
+
+
+def run_page(page):
+    """The page becomes the main module, so that the functions it defines can be pickled."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    for language, line, code in blocks(page):
+        if language == "python":
+            exec(compile("\n" * (line - 1) + code, str(page), "exec"), vars(main))
+        elif NEEDS_CHECKOUT.search(code):
+            assert not (missing := missing_files(code)), f"{page}:{line} names {missing}"
+        else:
+            status = subprocess.run(["bash", "-e", "-o", "pipefail", "-c", code], stdin=subprocess.DEVNULL).returncode
+            assert status == 0, f"{page}:{line} exited with {status}"
+
+
+def run_alone(page, folder):
+    """In a process of its own, so that what one page leaves open or changes cannot reach other tests."""
+    folder.mkdir()
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = [sys.executable, "-P", __file__, str(page)]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    result = run_alone(page, tmp_path / "empty")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("last_block", "complaint"),
+    [
+        ("python\nassert open('made').read() != word", "line 11"),
+        ("bash\nfalse\ntrue", "page.md:11 exited with 1"),
+        ("bash\ntools/absent.sh", "tools/absent.sh"),
+        ("bash\npython -m tools.absent", "tools/absent"),
+    ],
+)
+def test_a_broken_example_is_noticed(tmp_path, last_block, complaint):
+    page = tmp_path / "page.md"
+    parts = ["python\nword = 'hello'", "bash\nprintf hello > made", "text\nnot code", last_block]
+    page.write_text("".join(f"```{part}\n```\n" for part in parts))
+    result = run_alone(page, tmp_path / "empty")
+    assert result.returncode == 1 and complaint in result.stderr
+
+
+if __name__ == "__main__":
+    run_page(Path(sys.argv[1]))
