@@ -5,6 +5,7 @@ cdef class Guard:
     cdef PyThread_type_lock lock
     cdef long owner
     cdef Guard partner
+    cdef public long bystander  # a thread that is inside a call without holding the guard
     cdef public bint closed
 
     cpdef int refuse_reentry(self) except -1

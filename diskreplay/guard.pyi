@@ -4,6 +4,7 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 class Guard:
+    bystander: int
     closed: bool
     @staticmethod
     def pair() -> tuple[Guard, Guard]: ...

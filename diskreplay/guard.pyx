@@ -29,7 +29,7 @@ cdef class Guard:
 
     cpdef int refuse_reentry(self) except -1:
         cdef long thread = PyThread_get_thread_ident()
-        if self.owner == thread or self.partner.owner == thread:
+        if self.owner == thread or self.partner.owner == thread or self.bystander == thread:
             raise RuntimeError(
                 "this buffer was re-entered from inside one of its own calls, probably by a signal handler; "
                 "set a flag in the handler and act on it afterwards"

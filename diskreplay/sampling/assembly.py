@@ -78,7 +78,7 @@ class Assembler:
         """`sources`, for sequences, are the ids to read at each place. The batch is not yet `out`."""
         n_step, random_n_step, gamma, to_end, _, out = options
         gammas = self._gammas(gamma)
-        ends = starts = view.locate(ids if sources is None else sources, sources is not None)
+        ends = starts = view.locate(ids if sources is None else sources, sources is not None, n_step)
         steps = sums = None
         if n_step > 1 or to_end:
             if self._inferred and not self._all_rewards:
@@ -86,16 +86,16 @@ class Assembler:
                     "n-step returns need a reward, and none of the inferred fields is named 'reward'; "
                     "declare the fields, with role='reward'"
                 )
-            limits = random.ids(1, n_step + 1, starts.count) if random_n_step else np.array(n_step)
-            ends, steps, sums = windows.n_step(view, starts, limits, gammas, to_end)
-        arrays = self._selection.gather(view, starts, ends, ids, None if out is None else self._targets(out))
+            limits = random.ids(1, n_step + 1, starts.count) if random_n_step else None
+            ends, steps, sums = windows.n_step(view, starts, ids, n_step, limits, gammas, to_end)
+        arrays = self._selection.gather(view, starts, ends, ids, None if out is None else self._targets(out, ids))
 
         batch = Batch()
         terminated, truncated, batch.is_first, batch.mask, batch.steps = windows.outcomes(starts, ends, ids)
         if steps is not None and sums is not None:
-            batch.steps = steps.reshape(ids.shape)
+            batch.steps = steps
             for index, columns in self._rewards.items():
-                arrays[index][...] = sums[:, columns].reshape(arrays[index].shape)
+                windows.put_rewards(arrays[index], sums, columns.start, columns.stop, self.layout.reward_count)
         if self._flat_keys is None:
             values = nest(dict(zip(self._paths, arrays, strict=True)))
         else:
@@ -126,11 +126,19 @@ class Assembler:
             raise ArgumentError(f"gamma must name each reward field once: got {list(given)} for the fields {names}")
         return np.array([given[name] for name in used], np.float64)
 
-    def _targets(self, out: Mapping[str, Any]) -> list[Any]:
+    def _targets(self, out: Mapping[str, Any], ids: NDArray[np.int64]) -> list[Any]:
         if not isinstance(out, Mapping):
             raise ArgumentError(f"out must be a batch or a dict of arrays, not {type(out).__name__}")
         if surplus := out.keys() - {path[0] for path in self._paths} - set(FLAGS):
             raise ArgumentError(f"out has keys that this read would not fill: {sorted(surplus)}")
+        for flag in out.keys() & FLAGS:
+            given = out[flag]
+            if not (
+                isinstance(given, np.ndarray)
+                and given.flags.writeable
+                and (given.shape, given.dtype) == (ids.shape, bool)
+            ):
+                raise ArgumentError(f"out[{flag!r}] must be a writable NumPy array of bool {ids.shape}")
         targets = []
         for path in self._paths:
             try:

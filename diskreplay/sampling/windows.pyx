@@ -12,12 +12,17 @@ from libc.string cimport memcpy
 
 from diskreplay.errors import ArgumentError
 
-from diskreplay.storage.layout cimport ENDED, FIRST, TERMINATED, TRUNCATED, Layout, Row, read_reward
+from diskreplay.storage.layout cimport ENDED, FIRST, TERMINATED, TRUNCATED, Column, Layout, Reward, Row, read_reward
 from diskreplay.storage.mapping cimport Request, send
 from diskreplay.storage.pool cimport new_vector, shaped_like
-from diskreplay.storage.view cimport Place, Places, View, flags_of, new_places, next_in_episode, previous_in_episode
+from diskreplay.storage.view cimport (
+    Place, Places, View, flags_of, forward, new_places, next_in_episode, prefetch_value, previous_in_episode,
+)
 
 cnp.import_array()
+
+cdef enum:
+    POWERS = 64  # of gamma, that are computed ahead
 
 
 cdef Places copy_of(Places places):
@@ -34,58 +39,94 @@ cdef void expect_all(View view, Place* places, int64_t* moving, int64_t count, i
     cdef Request pending = Request(0, 0)
     cdef int64_t index
     for index in range(count):
-        view.expect(&places[moving[index]], direction, &pending)
+        if view.cold or (<Row*>places[moving[index]].row).back != 1:  # the processor fetches neighbours by itself
+            view.expect(&places[moving[index]], direction, &pending)
     send(&pending)
 
 
-def n_step(View view not None, Places starts not None, cnp.ndarray limits, cnp.ndarray gammas, bint to_end):
-    """The last place of each window, its length, and its discounted rewards as [places, reward numbers].
+def n_step(
+    View view not None, Places starts not None, cnp.ndarray ids not None, int64_t most, cnp.ndarray limits,
+    cnp.ndarray gammas, bint to_end,
+):
+    """The last place of each window, its length, and the discounted reward numbers of one window after another.
 
-    `limits` has one entry, or one for each place. With `to_end` the rewards run on to the end of the episode.
+    `limits`, if given, replaces `most` for each place. With `to_end` the rewards run on to the end of the episode.
     """
-    cdef Layout layout = view.layout
-    cdef Places ends = copy_of(starts), cursors = copy_of(starts) if to_end else ends
-    cdef int64_t count = starts.count, numbers = layout.reward_count, index, row, number, kept, active = 0, taken = 1
-    cdef int64_t stride = cnp.PyArray_SIZE(limits) > 1
-    cdef cnp.ndarray steps = new_vector(count, cnp.NPY_INT64), rows = new_vector(count, cnp.NPY_INT64)
-    cdef cnp.ndarray rewards = np.empty((count, numbers)), scales = new_vector(numbers, cnp.NPY_FLOAT64)
-    cdef int64_t* moving = <int64_t*>rows.data
-    cdef int64_t* limit = <int64_t*>limits.data
+    cdef int64_t count = starts.count, numbers = view.layout.reward_count, fields = cnp.PyArray_SIZE(gammas)
+    cdef int64_t row, number, limit, taken, known = POWERS if to_end else min(most, <int64_t>POWERS)
+    cdef Places ends = new_places(count)
+    cdef cnp.ndarray steps = shaped_like(ids, cnp.NPY_INT64), rewards = new_vector(count * numbers, cnp.NPY_FLOAT64)
+    cdef cnp.ndarray table = new_vector(known * fields, cnp.NPY_FLOAT64)
+    cdef const Column* observation = view.layout.main_observation
+    cdef const Reward* parts = view.layout.rewards
+    cdef const int64_t* given = NULL if limits is None else <int64_t*>limits.data
+    cdef const double* gamma = <double*>gammas.data
+    cdef double* powers = <double*>table.data
     cdef double* sums = <double*>rewards.data
-    cdef double* scale = <double*>scales.data
-    cdef Place* place
+    cdef int64_t* lengths = <int64_t*>steps.data
+    cdef Place place
+    for number in range(fields, known * fields):
+        powers[number] = pow(gamma[number % fields], number // fields)
+    fetch_ahead(view, starts, most)
     with nogil:
         for row in range(count):
-            place = &starts.at[row]
-            (<int64_t*>steps.data)[row] = place.row != NULL
+            place = ends.at[row] = starts.at[row]
+            taken = lengths[row] = place.row != NULL
+            limit = most if given == NULL else given[row]
             for number in range(numbers):
-                sums[row * numbers + number] = 0 if place.row == NULL else read_reward(place.row, &layout.rewards[number])
-            if place.row != NULL and (to_end or limit[row * stride] > 1):
-                moving[active] = row
-                active += 1
-        while active:
-            expect_all(view, cursors.at, moving, active, 1)
-            for number in range(numbers):
-                scale[number] = pow((<double*>gammas.data)[layout.rewards[number].field], taken)
-            taken, kept = taken + 1, 0
-            for index in range(active):
-                row = moving[index]
-                place = &cursors.at[row]
-                if not advance(view, place):
-                    continue
+                sums[number] = read_reward(place.row, &parts[number]) if taken else 0
+            while taken and (taken < limit or to_end) and advance(view, &place):
                 for number in range(numbers):
-                    sums[row * numbers + number] += scale[number] * read_reward(place.row, &layout.rewards[number])
-                if taken <= limit[row * stride]:
-                    ends.at[row], (<int64_t*>steps.data)[row] = place[0], taken
-                if to_end or taken < limit[row * stride]:
-                    moving[kept] = row
+                    sums[number] += read_reward(place.row, &parts[number]) * (
+                        powers[taken * fields + parts[number].field] if taken < known
+                        else pow(gamma[parts[number].field], taken)
+                    )
+                taken += 1
+                if taken <= limit:
+                    ends.at[row], lengths[row] = place, taken
+            if to_end and taken and not flags_of(&place) & ENDED:
+                raise ArgumentError(f"id {starts.at[row].id} has no return to go: its episode has not finished")
+            if observation != NULL:  # memory can work on the values during the walk
+                prefetch_value(view, &starts.at[row], observation, False)
+                prefetch_value(view, &ends.at[row], observation, True)
+            sums += numbers
+    return ends, steps, rewards
+
+
+cdef int fetch_ahead(View view, Places starts, int64_t steps) except -1:
+    """Walk the windows once, in step, unless their rows are cached and adjacent and so are on their way already."""
+    cdef int64_t row, index, kept, active = 0
+    cdef cnp.ndarray rows = new_vector(starts.count, cnp.NPY_INT64)
+    cdef int64_t* moving = <int64_t*>rows.data
+    for row in range(starts.count):
+        if starts.at[row].row != NULL and (view.cold or (<Row*>starts.at[row].row).forward > 1):
+            moving[active] = row
+            active += 1
+    if not active:
+        return 0
+    cdef Places cursors = copy_of(starts)
+    with nogil:
+        while active and steps > 1:
+            expect_all(view, cursors.at, moving, active, 1)
+            steps, kept = steps - 1, 0
+            for index in range(active if steps > 1 else 0):
+                if advance(view, &cursors.at[moving[index]]):
+                    moving[kept] = moving[index]
                     kept += 1
             active = kept
-    if to_end:
-        for row in range(count):
-            if cursors.at[row].row != NULL and not flags_of(&cursors.at[row]) & ENDED:
-                raise ArgumentError(f"id {starts.at[row].id} has no return to go: its episode has not finished")
-    return ends, steps, rewards
+    return 0
+
+
+def put_rewards(cnp.ndarray target not None, cnp.ndarray sums not None, int64_t start, int64_t stop, int64_t numbers):
+    """Round the reward numbers from `start` to `stop` of each window into a field's array."""
+    cdef int64_t row, number, index = 0, rows = cnp.PyArray_SIZE(sums) // max(numbers, 1)
+    if cnp.PyArray_TYPE(target) != cnp.NPY_FLOAT32:
+        target[...] = sums.reshape(rows, numbers)[:, start:stop].reshape((<object>target).shape)
+        return
+    for row in range(rows):
+        for number in range(start, stop):
+            (<float*>target.data)[index] = (<double*>sums.data)[row * numbers + number]
+            index += 1
 
 
 def outcomes(Places starts not None, Places ends not None, cnp.ndarray ids not None):
@@ -93,15 +134,21 @@ def outcomes(Places starts not None, Places ends not None, cnp.ndarray ids not N
     cdef cnp.ndarray terminated = shaped_like(ids, cnp.NPY_BOOL), truncated = shaped_like(ids, cnp.NPY_BOOL)
     cdef cnp.ndarray is_first = shaped_like(ids, cnp.NPY_BOOL), mask = shaped_like(ids, cnp.NPY_BOOL)
     cdef cnp.ndarray steps = shaped_like(ids, cnp.NPY_INT64)
+    cdef char* terminals = terminated.data
+    cdef char* truncations = truncated.data
+    cdef char* firsts = is_first.data
+    cdef char* reals = mask.data
+    cdef int64_t* lengths = <int64_t*>steps.data
+    cdef const int64_t* given = <int64_t*>ids.data
+    cdef const Place* start = starts.at
+    cdef const Place* end = ends.at
     cdef int64_t index
     cdef uint32_t flags
-    cdef bint real, present
     for index in range(starts.count):
-        real, present = (<int64_t*>ids.data)[index] >= 0, ends.at[index].row != NULL
-        flags = flags_of(&ends.at[index]) if present else 0
-        terminated.data[index], truncated.data[index] = flags & TERMINATED != 0, flags & TRUNCATED != 0
-        mask.data[index], is_first.data[index] = real, real and flags_of(&starts.at[index]) & FIRST != 0
-        (<int64_t*>steps.data)[index] = present
+        flags = 0 if end[index].row == NULL else flags_of(&end[index])
+        terminals[index], truncations[index] = flags & TERMINATED != 0, flags & TRUNCATED != 0
+        reals[index], lengths[index] = given[index] >= 0, end[index].row != NULL
+        firsts[index] = given[index] >= 0 and flags_of(&start[index]) & FIRST != 0
     return terminated, truncated, is_first, mask, steps
 
 
@@ -141,7 +188,7 @@ def sequences(View view not None, cnp.ndarray anchors not None, int64_t before, 
                     row = moving[index]
                     place = &cursors.at[row]
                     if direction > 0:
-                        moved = view.forward(place) if cross else advance(view, place)
+                        moved = forward(view, place) if cross else advance(view, place)
                     else:
                         moved = view.backward(place) if cross else previous_in_episode(view, place)
                     if moved:
@@ -230,4 +277,4 @@ def episode_from(View view not None, int64_t id):
                 advance(view, &place)
             (<int64_t*>ids.data)[index] = place.id
     cdef uint32_t marks = (<Row*>place.row).marks
-    return ids, sums, marks, not marks & ENDED and view.forward(&place) == 1
+    return ids, sums, marks, not marks & ENDED and forward(view, &place) == 1

@@ -15,11 +15,11 @@ from diskreplay.storage.values import blank, from_blob
 from diskreplay.storage.layout cimport (
     BLOB, INLINE, JUMP, JUMP_BYTES, PACKED, PACKED_PATCH, PATCH, PLAIN, RAW, Layout, read_ref, reorder,
 )
-from diskreplay.storage.machine cimport copy_small, prefetch, read32
+from diskreplay.storage.machine cimport copy_small, read32
 from diskreplay.storage.mapping cimport Request, request, send
 from diskreplay.storage.patch cimport apply_patch
 from diskreplay.storage.pool cimport new_array, new_vector
-from diskreplay.storage.view cimport Places
+from diskreplay.storage.view cimport Places, prefetch_value
 
 cnp.import_array()
 
@@ -171,16 +171,6 @@ cdef void request_values(View view, Places starts, Places ends, const Column* co
                 request(&second, chunk.data + tail_start, tail_size)
     send(&pending)
     send(&second)
-
-
-cdef inline void prefetch_value(View view, const Place* place, const Column* column, bint following) noexcept nogil:
-    cdef const uint8_t* start
-    if place.row != NULL:
-        start = view.mapped[place.chunk].data + read32(place.row + column.offset + following * column.ref_size)
-        prefetch(start)
-        prefetch(start + min(column.size - 1, 64))
-        if column.size > 65:
-            prefetch(start + min(column.size - 1, 128))
 
 
 cdef int gather_frames(

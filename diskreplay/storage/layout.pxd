@@ -61,6 +61,7 @@ cdef struct Reward:
 
 cdef class Layout:
     cdef Column* columns
+    cdef Column* main_observation  # the first, or NULL
     cdef Reward* rewards
     cdef readonly int count
     cdef readonly int reward_count

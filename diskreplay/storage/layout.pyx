@@ -36,6 +36,8 @@ cdef class Layout:
                     self.rewards[self.reward_count] = Reward(offset, size, reward_fields)
                     self.reward_count += 1
                 reward_fields += 1
+            if column.observed and self.main_observation == NULL:
+                self.main_observation = column
             if column.kind == INLINE:
                 self.row_size += column.size
             else:

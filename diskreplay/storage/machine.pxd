@@ -12,6 +12,8 @@ cdef extern from * nogil:
     #define dr_store(at, value) __atomic_store_n(at, value, __ATOMIC_RELEASE)
     #define dr_add(at, value) __atomic_add_fetch(at, value, __ATOMIC_ACQ_REL)
     #define dr_swap(at, old, value) __sync_bool_compare_and_swap(at, old, value)
+    /* Without the asm, GCC deletes calls to a function that only prefetches. */
+    #define dr_prefetch(at) do { __builtin_prefetch(at); __asm__ volatile(""); } while (0)
     #define dr_high_product(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
     """
     int64_t load "dr_load"(int64_t* at)
@@ -19,7 +21,7 @@ cdef extern from * nogil:
     int64_t add "dr_add"(int64_t* at, int64_t value)
     bint swap_if "dr_swap"(int64_t* at, int64_t old, int64_t value)
     uint64_t high_product "dr_high_product"(uint64_t a, uint64_t b)
-    void prefetch "__builtin_prefetch"(const void* at)
+    void prefetch "dr_prefetch"(const void* at)
     int trailing_zeros "__builtin_ctzll"(uint64_t word)
 
 

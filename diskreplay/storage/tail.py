@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # Eviction frees whole chunks, so a store has about this many. A stream repeats its stack in each one, so a chunk holds
 # many steps of every stream. Every chunk costs a flush and two mappings, so none is tiny, and they grow with the store.
 CHUNKS_PER_STORE = 40
+FEWEST_CHUNKS = 8
+ROOMY_CHUNK = 16 << 20  # enough for most of its pages to be huge ones
 STEPS_PER_STREAM = 64
 SMALLEST_CHUNK = 1 << 20
 USUAL_CHUNK = 64 << 20
@@ -111,6 +113,7 @@ class TailKeeper:
             max(USUAL_CHUNK, STEPS_PER_STREAM * streams * step_bytes, min(head, capacity) * step_bytes // MANY_CHUNKS),
             LARGEST_CHUNK,
         )
+        roomy = min(capacity // FEWEST_CHUNKS, ROOMY_CHUNK // step_bytes)
         header = Header(
             uid=home.settings.uid,
             serial=control.add(Word.NEXT_SERIAL) - 1,
@@ -119,7 +122,7 @@ class TailKeeper:
             parent_data_size=control[Word.DATA_USED] if control[Word.WRITABLE] == parent != 0 else UNKNOWN,
             row_limit=row_limit,
             data_limit=byte_limit + max(byte_limit // 4, data_bytes),
-            row_target=min(max(capacity // CHUNKS_PER_STORE, STEPS_PER_STREAM * streams, 1), row_limit),
+            row_target=min(max(capacity // CHUNKS_PER_STORE, roomy, STEPS_PER_STREAM * streams, 1), row_limit),
             byte_limit=byte_limit,
         )
         rows_file, data_file = file_names(header.serial)

@@ -16,6 +16,7 @@ from diskreplay.storage.patch cimport make_patch
 
 cdef enum:
     KEY_INTERVAL = 32
+    LARGE_PATCH = 640  # unpacking costs a few microseconds, for every patch since the key frame
     MAX_EXTENT = 1 << 20
     WORTH_PACKING = 48  # a codec's own framing outweighs what it saves on less
 
@@ -107,11 +108,11 @@ cdef int encode(
     cdef int kind
     reserve(scratch, scratch.size + 4 + size)
     cdef uint8_t* payload = scratch.start + scratch.size + 4
-    if column.kind != BLOB and previous != NULL and track.patches < KEY_INTERVAL - 1:
+    if column.kind != BLOB and previous != NULL and track.patches + 1 < KEY_INTERVAL << column.small:
         length = make_patch(payload, min(track.key_size << column.small, size), previous, frame, size)
     if length >= 0:
         track.patches += 1
-        if column.small and length >= WORTH_PACKING:
+        if column.small and length >= LARGE_PATCH:
             packed = pack(column.codec, payload, payload, length)
         kind, length = (PATCH, length) if packed < 0 else (PACKED_PATCH, packed)
     else:

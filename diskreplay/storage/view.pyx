@@ -1,5 +1,6 @@
 """Finds rows by id, and follows streams from row to row. Chunks are mapped when they are first needed."""
 
+cimport cython
 from libc.stdint cimport INT64_MAX, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 
@@ -47,6 +48,7 @@ cdef inline uint64_t scatter(int64_t id) noexcept nogil:
     return (<uint64_t>id * 0x9E3779B97F4A7C15ULL) >> 32
 
 
+@cython.final
 cdef class View:
     """The ids from `first` up to `head`, in a list of chunks. One thread at a time may use it."""
 
@@ -94,18 +96,23 @@ cdef class View:
         place.id, place.chunk, place.row = id, index, self.mapped[index].rows + row * self.layout.row_size
         return 0
 
-    cpdef Places locate(self, cnp.ndarray ids, bint padded=False):
-        """The rows of contiguous int64 ids. If `padded`, -1 is a place with no step."""
+    cpdef Places locate(self, cnp.ndarray ids, bint padded=False, int64_t steps=1):
+        """The rows of contiguous int64 ids. If `padded`, -1 is a place with no step.
+
+        A caller that will walk `steps` on says so: with one stream those rows come next, and can be fetched now.
+        """
         cdef Places places = new_places(cnp.PyArray_SIZE(ids))
         cdef int64_t* given = <int64_t*>ids.data
         cdef int64_t index, id, size = self.layout.row_size
+        cdef int64_t offset, reach = min(min(steps, 4) * size, 256) - 1
         cdef Request pending = Request(0, 0)
         for index in range(places.count):
             id = given[index]
             if self.first <= id < self.head:
                 self.find(&places.at[index], id)
-                prefetch(places.at[index].row)
-                prefetch(places.at[index].row + size - 1)
+                for offset in range(0, reach, 64):
+                    prefetch(places.at[index].row + offset)
+                prefetch(places.at[index].row + reach)
             elif padded and id == -1:
                 places.at[index] = Place(-1, NULL, 0)
             else:
@@ -130,17 +137,8 @@ cdef class View:
             if self.cold and ((<uintptr_t>row ^ <uintptr_t>place.row) | (<uintptr_t>last ^ <uintptr_t>place.row)) >> 12:
                 request(pending, row, self.layout.row_size)
 
-    cdef int forward(self, Place* place) except -1 nogil:
-        """Move to the stream's next row, if it has one."""
-        cdef int64_t distance = (<Row*>place.row).forward, id = place.id + distance, index = place.chunk
-        cdef uint8_t* row = place.row + distance * self.layout.row_size
-        if distance and id < self.head and id < self.firsts[index + 1]:
-            if id - self.firsts[index] >= self.mapped[index].row_count:
-                self.map_chunk(index, id)
-            # A writer that died before committing leaves a link to a row that another stream then took.
-            if (<Row*>row).back == distance:
-                place.id, place.row = id, row
-                return 1
+    cdef int forward_to_later_chunk(self, Place* place) except -1 nogil:
+        cdef int64_t index, id
         for index in range(place.chunk + 1, self.count):
             if self.mapped[index].reach <= place.id:
                 id = self.entry_after(index, place.id)

@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m tools.bench --help`. docs/performance.md gives the method and the figures."""
