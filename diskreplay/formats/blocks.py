@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,16 @@ def join(parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
     return [value for part in parts for value in part] if isinstance(parts[0], list) else np.concatenate(parts)
+
+
+def differ(first: Any, second: Any) -> Flags:
+    """For each row, by its bytes, as a store compares them."""
+    if isinstance(first, list):
+        return np.array([not np.array_equal(one, other) for one, other in zip(first, second, strict=True)], bool)
+    rows = len(first), math.prod(first.shape[1:])
+    dtype = np.promote_types(first.dtype, second.dtype)
+    left, right = (np.ascontiguousarray(side, dtype).reshape(rows).view(np.uint8) for side in (first, second))
+    return np.asarray((left != right).any(axis=1))
 
 
 def next_key(key: Key) -> Key:

@@ -82,7 +82,7 @@ def import_dataset(
         ends: For zarr and robomimic, which do not record it, how every episode ends.
         shards: For DQN Replay, the shards to read, by default all.
         skip: Arrays, groups and attributes to leave out, by their names in the dataset.
-        progress: Called with the dataset's rows done and their total, which is None if it is not known.
+        progress: Called with the dataset's rows done and their total.
     """
     check_choice("format", format, (None, *_FORMATS))
     check_choice("codec", codec, CODECS)
@@ -145,5 +145,5 @@ def _fill(
             progress(dataset.rows, dataset.rows)
         if tally.lone_rows:
             job.notes.append(f"Episodes of one row that did not terminate, and so hold no step: {tally.lone_rows:,}.")
-        buffer.update_metadata(job.metadata)
+        buffer.update_metadata(job.all_metadata())
         return buffer.summary(), buffer.ids.stop

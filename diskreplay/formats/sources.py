@@ -17,7 +17,7 @@ from diskreplay.formats.blocks import Block, Key, next_key
 from diskreplay.formats.options import option
 
 MAX_METADATA_BYTES = 24 << 20
-EPISODE_ATTRIBUTES = "episode_attributes"
+_EPISODE_ATTRIBUTES = "episode_attributes"
 
 
 @dataclass
@@ -43,6 +43,8 @@ class Import:
     skip: tuple[str, ...]
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    episodes: int = 0
+    _by_episode: dict[str, list[Any]] = field(default_factory=dict)
     _skipped: set[str] = field(default_factory=set)
     _metadata_bytes: int = 0
 
@@ -75,10 +77,22 @@ class Import:
         group[key[-1]] = self._plain(name, value)
 
     def keep_for_episode(self, index: int, name: str, value: Any) -> None:
-        column = self.metadata.setdefault(EPISODE_ATTRIBUTES, {}).setdefault(name, [])
-        self.reserve(name, 8 * max(index - len(column), 0))
-        column.extend([None] * (index + 1 - len(column)))
-        column[index] = self._plain(name, value)
+        """The format sets `episodes` first."""
+        if name not in self._by_episode:
+            self.reserve(name, 2 * self.episodes)
+            self._by_episode[name] = [None] * self.episodes
+        self._by_episode[name][index] = self._plain(name, value)
+
+    def keep_start_evicted(self, marks: Any) -> None:
+        """A store marks only what it has evicted itself, so an export's marks become metadata."""
+        if marks.any():
+            self._by_episode["start_evicted"] = marks.tolist()
+
+    def all_metadata(self) -> dict[str, Any]:
+        if not self._by_episode:
+            return self.metadata
+        earlier = self.metadata.get(_EPISODE_ATTRIBUTES)  # of an import that was then exported
+        return self.metadata | {_EPISODE_ATTRIBUTES: (earlier if isinstance(earlier, dict) else {}) | self._by_episode}
 
     def _plain(self, name: str, value: Any) -> Any:
         plain = _plain(name, value)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from diskreplay import ArgumentError
-from diskreplay.formats.blocks import Block, BlockSize, Flags, Key, next_key
+from diskreplay.formats.blocks import Block, BlockSize, Flags, Key, differ, next_key
 from diskreplay.formats.options import option
 from diskreplay.formats.pairing import REPEATS
 from diskreplay.formats.sources import Dataset
@@ -56,19 +56,13 @@ def _stacking(blocks: Iterator[Block], stackers: dict[Key, _Stacker], rows: int)
 
 def _stack_axis(values: NDArray[Any], following: NDArray[Any], depth: int) -> int | None:
     """The first or last axis, if along it every observation that changes is shifted by one frame."""
-    changes = _differ(values, following)
+    changes = differ(values, following)
     for axis in (1, values.ndim - 1) if values.ndim > 1 and depth > 1 and changes.any() else ():
         if values.shape[axis] == depth:
             old, new = np.moveaxis(values, axis, 1)[:, 1:], np.moveaxis(following, axis, 1)[:, :-1]
-            if not _differ(old, new)[changes].any():
+            if not differ(old, new)[changes].any():
                 return axis - 1
     return None
-
-
-def _differ(first: NDArray[Any], second: NDArray[Any]) -> Flags:
-    """For each row, by its bytes, as a store compares them."""
-    left, right = (np.ascontiguousarray(side).reshape(len(side), -1).view(np.uint8) for side in (first, second))
-    return np.asarray((left != right).any(axis=1))
 
 
 class _Stacker:
@@ -78,8 +72,8 @@ class _Stacker:
 
     def stack(self, frames: NDArray[Any], following: NDArray[Any], last: Flags) -> tuple[NDArray[Any], NDArray[Any]]:
         count, depth = len(frames), self._depth
-        goes_on = self._open is not None and not _differ(self._open[-1:], frames[:1])[0]
-        begins = np.append(not goes_on, last[:-1] | _differ(following[:-1], frames[1:]) if count > 1 else last[:0])
+        goes_on = self._open is not None and not differ(self._open[-1:], frames[:1])[0]
+        begins = np.append(not goes_on, last[:-1] | differ(following[:-1], frames[1:]))
         # One table of all frames: a blank, the earlier frames of an open episode, this block's own, and their next.
         before = np.zeros((depth, *frames.shape[1:]), frames.dtype)
         if self._open is not None:

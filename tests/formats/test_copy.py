@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+import diskreplay
+from diskreplay import ArgumentError, Field, FieldError, NotFoundError
+from diskreplay.formats import EpisodeFilter, copy_stores
+from tests.formats.builders import WITH_ACTION, add_run, contents, names_in, setting, store_of, story
+from tests.formats.test_export import ANYTHING, random_store
+from tests.helpers import assert_same, folder_bytes
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return tmp_path / "copy"
+
+
+def test_values_settings_and_metadata_are_kept(path, copy, any_blocks):
+    random_store(path, ANYTHING, capacity=50, alpha=0.5, epsilon=0.25, metadata={"game": "pong"})
+    report = copy_stores([path], copy)
+    assert (report.transitions, report.episodes, report.evicted, report.notes) == (8, 3, 0, ())
+    assert_same(contents(copy), contents(path))
+    for name in ("fields", "capacity", "alpha", "epsilon", "metadata"):
+        assert setting(copy, name) == setting(path, name)
+
+
+def test_a_cut_stays_a_cut_even_where_the_next_episode_would_continue_it(path, copy, any_blocks):
+    store_of(path, (0, 2), (2, 1), (3, 1, "truncated"), (4, 1))
+    copy_stores([path, path], copy)
+    assert story(copy) == 2 * ["0>1 1>2 cut", "2>3 cut", "3>4 truncated", "4>5 cut"]
+
+
+@pytest.mark.parametrize(("old", "new"), [(0.6, "keep"), (0.6, 1.0), (0.0, 0.5)])
+def test_priorities_follow_their_transitions(path, copy, old, new):
+    with diskreplay.create(path, fields=WITH_ACTION, capacity=10, alpha=old) as buffer:
+        for tick in range(3):
+            add_run(buffer, 1 + tick, 1, env=0)
+            add_run(buffer, 11 + tick, 1, env=1)
+        buffer.update_priorities(buffer.ids, buffer.get(buffer.ids)["obs"])
+        copy_stores([buffer], copy, alpha=new)
+    with diskreplay.open(copy) as buffer:
+        np.testing.assert_allclose(buffer.priorities(buffer.ids), [1, 2, 3, 11, 12, 13], rtol=1e-9)
+
+
+def test_merging_adds_the_capacities(tmp_path, copy):
+    first = store_of(tmp_path / "a", (0, 2), capacity=2, metadata={"run": 1})
+    second = store_of(tmp_path / "b", (10, 3), capacity=3, metadata={"run": 2, "seed": 7})
+    empty = tmp_path / "c"
+    diskreplay.create(empty, capacity=1).close()
+    calls = []
+    report = copy_stores([empty, first, second], copy, progress=lambda *counts: calls.append(counts))
+    assert (report.transitions, setting(copy, "capacity"), calls[-1]) == (5, 6, (5, 5))
+    assert setting(copy, "metadata") == {"run": 1, "seed": 7}
+    assert "['run']" in report.notes[0]
+
+
+def test_resize_codec_and_fields(path, copy):
+    store_of(path, (0, 3, "terminated"), (10, 2))
+    report = copy_stores([path], copy, capacity=3, alpha=0.5, codec="zstd", drop_fields=["action"])
+    assert (report.evicted, report.fields) == (2, ("obs", "reward"))
+    assert story(copy) == ["2>3 terminated", "10>11 11>12 cut"]
+    assert (setting(copy, "fields")["obs"].codec, setting(copy, "alpha")) == ("zstd", 0.5)
+    copy_stores([copy], plain := copy.with_name("plain"), capacity=None, alpha=None, codec=None)
+    assert (setting(plain, "fields")["obs"].codec, setting(plain, "capacity")) == (None, None)
+
+
+def test_episodes_stay_apart_without_their_observations(path, copy):
+    copy_stores([store_of(path, (0, 2), (10, 3))], copy, fields=["action"])
+    assert [episode["action"].tolist() for episode in contents(copy)] == [[0, -1], [-10, -11, -12]]
+
+
+def test_copy_without_episode_14_from_a_store_of_13(path, copy, tmp_path):
+    store_of(path, *[(10 * number, 2, "terminated") for number in range(13)])
+    before = folder_bytes(tmp_path)
+    with pytest.raises(NotFoundError, match="no episode 14"):
+        copy_stores([path], copy, episodes=EpisodeFilter(exclude=[14]))
+    assert (folder_bytes(tmp_path), names_in(tmp_path)) == (before, ["store"])
+    assert copy_stores([path], copy, episodes=EpisodeFilter(exclude=[12])).episodes == 12
+
+
+def test_refusals_change_nothing(path, copy, tmp_path):
+    store_of(path, (0, 2), capacity=5, alpha=0.5)
+    plain = store_of(tmp_path / "plain", (0, 2))
+    other = random_store(tmp_path / "other", WITH_ACTION | {"action": Field((2,), "int64")})
+    before = folder_bytes(tmp_path)
+    for error, message, sources, destination, options in [
+        (FieldError, "'action'.*--fields", [plain, other], copy, {}),
+        (ArgumentError, "--alpha", [path, plain], copy, {}),
+        (ArgumentError, "--capacity", [path], copy, {"capacity": None}),
+        (ArgumentError, "--codec", [path], copy, {"codec": "gzip"}),
+        (ArgumentError, "a list", path, copy, {}),
+        (ArgumentError, "lie in the source", [path], path / "inside", {}),
+        (FieldError, "no field is left", [path], copy, {"drop_fields": WITH_ACTION}),
+        (FileExistsError, "exists already", [path], plain, {}),
+        (FileNotFoundError, "typo", [tmp_path / "typo"], copy, {}),
+    ]:
+        with pytest.raises(error, match=message):
+            copy_stores(sources, destination, **options)
+    assert (folder_bytes(tmp_path), names_in(tmp_path)) == (before, ["other", "plain", "store"])
