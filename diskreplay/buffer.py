@@ -30,7 +30,9 @@ def checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def _env_list(envs: Any) -> list[Any] | None:
     if envs is None or isinstance(envs, list):
         return envs
-    return list(envs) if isinstance(envs, tuple | range | set) else np.atleast_1d(as_array(envs)).tolist()
+    if isinstance(envs, Iterable) and not isinstance(envs, str | bytes) and not hasattr(envs, "shape"):
+        return list(envs)
+    return list(np.atleast_1d(as_array(envs)).tolist())
 
 
 class Buffer(Reader):

@@ -225,7 +225,9 @@ def restore(store: Store, name: str | None) -> tuple[CheckpointEntry, Checkpoint
 def _start_again(store: Store) -> None:
     try:
         store.control[Word.IDENTITY] = 0
-        store.start(recovery.current_state(store.home, store.control, has_writers=False))
+        state = recovery.current_state(store.home, store.control, has_writers=False)
+        # Even if the restore failed: sealing has shortened the newest chunk under this handle's appender.
+        store.start(state._replace(manifest=replace(state.manifest, appendable=False)))
     except BaseException:  # the control file is half set up: keep it from flushes and newcomers
         store.flusher.retired = True
         store.abandon()

@@ -1,0 +1,1 @@
+"""Damages stores and uses them. Run it with `python -m tools.fuzz`."""

@@ -1,0 +1,73 @@
+"""Small stores that between them have every kind of file, field and state."""
+
+from __future__ import annotations
+
+import itertools
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+import diskreplay
+from diskreplay import Buffer, Field
+from diskreplay.storage import tail
+
+FIELDS = {
+    "raw": Field((3, 8), "uint8", role="observation", stack_axis=0),
+    "lz4": Field((80, 2), "uint8", role="observation", stack_axis=1, codec="lz4"),
+    "zstd": Field((2, 400), "uint8", role="observation", stack_axis=0, codec="zstd"),
+    "text": Field((), str, codec="zstd"),
+    "ragged": Field((None, 2), "int16"),
+    "info": Field((), "json"),
+    "reward": Field((2,), "float16", role="reward"),
+}
+
+Files = dict[str, bytes]
+
+
+def step(time: int) -> dict[str, Any]:
+    values: dict[str, Any] = {
+        "text": "word " * (time % 40),
+        "ragged": np.full((time % 3, 2), time, np.int16),
+        "info": {"time": [time]},
+        "reward": [time % 5, 1],
+        "terminated": time % 7 == 6,
+        "truncated": False,
+    }
+    for prefix, now in (("", time), ("next_", time + 1)):
+        frames = (np.arange(400) < 9 * (now + np.arange(3)[:, None]) % 400).astype(np.uint8)
+        values |= {f"{prefix}raw": frames[:, 90:98], f"{prefix}lz4": frames[:2, :80].T, f"{prefix}zstd": frames[:2]}
+    return values
+
+
+def build(folder: Path) -> list[Files]:
+    """With and without priorities, each as a kill leaves it and as `close` does."""
+    found = []
+    clock = itertools.count()
+
+    def add(buffer: Buffer, count: int) -> None:
+        for time in itertools.islice(clock, count):
+            for env in range(2):
+                buffer.add(step(time), env=env)
+
+    for alpha in (0.5, None):
+        path = folder / f"specimen-{alpha}"
+        with (
+            patch.multiple(tail, SMALLEST_CHUNK=1, STEPS_PER_STREAM=4),
+            patch("diskreplay.background.Background.start"),  # so that the last adds are not flushed
+            diskreplay.create(path, capacity=24, fields=FIELDS, alpha=alpha, seed=0, metadata={"a": 1}) as buffer,
+        ):
+            add(buffer, 7)
+            buffer.checkpoint("saved", files={"model": b"weights"})
+            add(buffer, 7)
+            buffer.sample(1)
+            buffer.flush()
+            add(buffer, 4)
+            found.append(_read(path))
+        found.append(_read(path))
+    return found
+
+
+def _read(path: Path) -> Files:
+    return {str(file.relative_to(path)): file.read_bytes() for file in sorted(path.rglob("*")) if file.is_file()}

@@ -1,0 +1,99 @@
+"""One trial: damage a specimen, and make every kind of call on it. Each gives a result or one of the stated errors."""
+
+from __future__ import annotations
+
+import errno
+import resource
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+import diskreplay
+from diskreplay import Buffer, DiskReplayError
+from diskreplay.storage.control import Word
+from diskreplay.storage.files import Folder
+from diskreplay.storage.home import Home
+from tools.fuzz import edits, specimens
+from tools.fuzz.specimens import Files
+
+Result = TypeVar("Result")
+
+MOST_FILE_BYTES = 256 << 20
+MOST_MEMORY_BYTES = 1 << 30
+
+
+def limit_this_process() -> None:
+    """Turns a huge allocation, in memory or on disk, into an error that fails the trial."""
+    in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (in_use + MOST_MEMORY_BYTES,) * 2)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_FILE_BYTES,) * 2)
+
+
+def run(folder: Path, stores: list[Files], data: bytes) -> None:
+    choices, path = edits.Choices(data), folder / "trial" / "store"
+    same_boot = choices.below(2)
+    for name, content in edits.damage(choices.among(stores), choices).items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
+    if same_boot:
+        _attempt(_vouch_for_control, path)
+    with patch("os.fsync", lambda descriptor: None), patch("diskreplay.background.Background.start"):
+        _attempt(diskreplay.verify, path)
+        if _attempt(diskreplay.repair, path, path.with_name("repaired")) is not None:
+            assert diskreplay.verify(path.with_name("repaired")) == []
+        for options in ({"readonly": True}, {"checkpoint": "saved"}, {}):
+            if (buffer := _attempt(diskreplay.open, path, seed=0, **options)) is not None:
+                _read(buffer)
+                if not buffer.readonly:
+                    _write(buffer)
+                _attempt(buffer.close)
+    shutil.rmtree(path.parent)
+
+
+def _attempt(call: Callable[..., Result], *given: Any, **named: Any) -> Result | None:
+    try:
+        return call(*given, **named)
+    except (DiskReplayError, OSError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EFBIG:
+            raise
+        return None
+
+
+def _vouch_for_control(path: Path) -> None:
+    """As if the files had been damaged in place: a copy's control file would be ignored."""
+    home = Home(Folder(path))
+    with open(path / "diskreplay.control", "r+b") as control:
+        control.seek(8 * Word.IDENTITY)
+        control.write(home.identity().to_bytes(8, "little"))
+
+
+def _read(buffer: Buffer) -> None:
+    ids = _attempt(lambda: buffer.ids) or range(0)
+    # A batch is as large as the fields say, so ask for as little as a user would if they have become huge.
+    row_bytes = sum(leaf.field.nbytes or 0 for leaf in diskreplay.leaves(buffer.fields or specimens.FIELDS))
+    count = 32 if row_bytes < 1 << 18 else 1
+    _attempt(buffer.get, ids[:count], n_step=3)
+    _attempt(buffer.get, ids[-count:])
+    _attempt(buffer.sample, count, n_step=2)
+    _attempt(buffer.sample, 1, replace=False, returns_to_go=True)
+    for boundary in ("cross", "full"):
+        _attempt(buffer.sample_sequences, max(count // 8, 1), 2, burn_in=1, boundary=boundary)
+    _attempt(buffer.priorities, ids[:count])
+    _attempt(lambda: list(buffer.episodes()))
+    _attempt(buffer.summary)
+    _attempt(buffer.checkpoints)
+    _attempt(lambda: buffer.metadata)
+
+
+def _write(buffer: Buffer) -> None:
+    for time in range(3):
+        _attempt(buffer.add, specimens.step(time))
+    _attempt(lambda: buffer.update_priorities(buffer.ids[-1:], [2.0]))
+    _attempt(buffer.checkpoint, "new")
+    _attempt(buffer.restore, "saved")
+    if "closed" not in repr(buffer):
+        _attempt(buffer.add, specimens.step(7))
+        _read(buffer)
+        _attempt(buffer.clear)
