@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import io
 import keyword
@@ -10,16 +11,30 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import NoReturn
 
-import typer
-
-from diskreplay import DiskReplayError
+from diskreplay import ArgumentError, DiskReplayError
 from diskreplay.cli.text import printable
 
-# Each is the `run` of the module of its name. Only the one asked for is imported, to start quickly.
-COMMANDS = ("info", "episodes", "show", "stats", "watch", "verify", "checkpoints", "copy", "import", "export")
-FAILED = 2  # 1 is left to `verify`, for damage
+# Each has a module with `declare` and `run`. Only the one asked for is imported, to start quickly.
+COMMANDS = {
+    "info": "What a store holds, at a glance.",
+    "episodes": "A table of episodes, to sort and filter.",
+    "show": "One transition or episode, as values or as a picture.",
+    "stats": "Ranges and counts by field, returns over time, and priorities.",
+    "watch": "Follow a running job: fill, rates and recent returns.",
+    "verify": "Check every byte of a store and its checkpoints.",
+    "checkpoints": "List, restore or delete checkpoints.",
+    "copy": "Merge, resize, recompress or filter stores into a new one.",
+    "import": "Make a new store from an offline dataset.",
+    "export": "Write a snapshot of a store as an offline dataset.",
+}
+_FAILED = 2  # 1 is left to `verify`, for damage
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ArgumentError(f"{message} (see `{self.prog} --help`)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,55 +44,62 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where: _complain(f"warning: {message}")
-            status = _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+            status = _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail aloud
         return 128 + signal.SIGPIPE
-    except typer.TyperException as error:
-        _complain(" ".join(error.format_message().split()))
-        return FAILED
     except OSError as error:
         _complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
-        return FAILED
+        return _FAILED
     except DiskReplayError as error:
         _complain(str(error))
-        return FAILED
+        return _FAILED
     return status
 
 
-def _run(arguments: list[str]) -> int:
-    app = typer.Typer(
-        add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
-    )
-    app.callback()(_root)
-    for name in arguments[:1] if arguments[0] in COMMANDS else COMMANDS:
-        module = importlib.import_module(f"diskreplay.cli.{name}{'_' if keyword.iskeyword(name) else ''}")
-        app.command(name)(module.run)
-    command = typer.main.get_command(app)
+def _run(arguments: Sequence[str]) -> int:
     try:
-        with command.make_context("diskreplay", arguments) as context:
-            command.invoke(context)
-    except typer.Exit as stop:
-        return stop.exit_code
-    return 0
+        name = _choose_command(arguments[:1] or ["--help"])
+        if name is None:
+            print(f"diskreplay {_version()}")
+            return 0
+        module = importlib.import_module(f"diskreplay.cli.{name}{'_' if keyword.iskeyword(name) else ''}")
+        parser = _Parser(f"diskreplay {name}", description=COMMANDS[name], allow_abbrev=False)
+        module.declare(parser)
+        parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        given = parser.parse_intermixed_args(arguments[1:])
+    except SystemExit:  # argparse has printed the help
+        return 0
+    return module.run(given) or 0
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib import metadata
+def _choose_command(arguments: Sequence[str]) -> str | None:
+    """None stands for --version."""
+    parser = _Parser(
+        "diskreplay",
+        usage="%(prog)s COMMAND ...",
+        description="Look into replay stores, check them, and move data in and out.\n\ncommands:\n"
+        + "\n".join(f"  {name:13}{summary}" for name, summary in COMMANDS.items()),
+        epilog="`diskreplay COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("command", nargs="?", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="store_true", help="print the version")
+    given = parser.parse_args(arguments)
+    if given.command is None and not given.version:
+        parser.error("a command is required")
+    return None if given.version else str(given.command)
 
-        installed = next(iter(metadata.distributions(name="diskreplay")), None)
-        print(f"diskreplay {'(a source tree that is not installed)' if installed is None else installed.version}")
-        raise typer.Exit
 
+def _version() -> str:
+    from importlib import metadata
 
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Look into replay stores, check them, and move data in and out."""
+    installed = next(iter(metadata.distributions(name="diskreplay")), None)
+    return "(a source tree that is not installed)" if installed is None else installed.version
 
 
 def _complain(message: str) -> None:

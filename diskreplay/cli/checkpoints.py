@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
-
-from typer import Argument
 
 import diskreplay
-from diskreplay import ArgumentError, Checkpoint, NotFoundError
+from diskreplay import ArgumentError, Checkpoint, DamagedStoreError
 from diskreplay.cli import options
 from diskreplay.cli.output import print_json, print_table, say
-from diskreplay.cli.text import NOTHING, counted, id_range, number, size
+from diskreplay.cli.text import NOTHING, counted, number, size
 
 
-def run(
-    store: options.Store,
-    action: Annotated[Literal["list", "restore", "delete"], Argument(metavar="[list|restore|delete]")] = "list",
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="`restore` takes the latest by default.")] = None,
-    as_json: options.Json = False,
-) -> None:
-    """List, restore or delete checkpoints.
+def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Restoring drops whatever was added since, unless a later checkpoint holds it."
+    options.add_store(parser)
+    parser.add_argument(
+        "action", nargs="?", choices=("list", "restore", "delete"), default="list", help="by default, list"
+    )
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the checkpoint; `restore` takes the latest by default")
 
-    Restoring drops whatever was added since, unless a later checkpoint holds it.
-    """
+
+def run(given: Namespace) -> None:
+    store, action, name = given.store, given.action, given.name
     if action == "list" and name is not None:
         raise ArgumentError("`list` takes no name; `diskreplay info STORE --checkpoint NAME` describes one checkpoint")
     if action == "delete" and name is None:
         raise ArgumentError("`delete` needs the name of a checkpoint")
+    if action != "list":
+        _change(store, action, name, given.json)
+        return
     with diskreplay.open(store, readonly=True) as buffer:
         checkpoints = buffer.checkpoints()
-    if action != "list":
-        _change(store, action, _find(checkpoints, name), as_json)
-    elif as_json:
+    if given.json:
         print_json(checkpoints)
     elif checkpoints:
         print_checkpoints(checkpoints)
@@ -54,26 +55,19 @@ def print_checkpoints(checkpoints: list[Checkpoint]) -> None:
     print_table(rows, ("checkpoint", "taken", "transitions", "own disk", "files"), right=(1, 2, 3))
 
 
-def _find(checkpoints: list[Checkpoint], name: str | None) -> Checkpoint:
-    """Before the store is opened to write, so that a mistyped name changes no byte."""
-    for checkpoint in reversed(checkpoints):
-        if name in (None, checkpoint.name):
-            return checkpoint
-    if not checkpoints:
-        raise NotFoundError("the store has no checkpoints")
-    raise NotFoundError(f"no checkpoint is named {name!r}; there are {[known.name for known in checkpoints]}")
-
-
-def _change(store: Path, action: str, checkpoint: Checkpoint, as_json: bool) -> None:
+def _change(store: Path, action: str, name: str | None, as_json: bool) -> None:
+    # A mistyped name is refused before the store is opened to write. A damaged checkpoint can still be deleted.
+    with suppress(DamagedStoreError):
+        diskreplay.open(store, readonly=True, checkpoint=name).close()
     with diskreplay.open(store) as buffer:
-        if action == "restore":
-            checkpoint = buffer.restore(checkpoint.name)
-            held = f"{counted(len(checkpoint.ids), 'transition')}, ids {id_range(checkpoint.ids)}"
-            outcome = f"Restored {checkpoint.name}: the store holds {held}."
+        if action == "delete" and name is not None:
+            buffer.delete_checkpoint(name)
+            outcome = f"Deleted {name}."
         else:
-            buffer.delete_checkpoint(checkpoint.name)
-            outcome = f"Deleted {checkpoint.name}, which frees {size(checkpoint.disk_bytes)}."
+            name = buffer.restore(name).name
+            outcome = f"Restored {name}: the store holds {counted(len(buffer), 'transition')}."
+        ids = buffer.ids
     if as_json:
-        print_json(checkpoint)
+        print_json({"name": name, "ids": ids})
     else:
         say(outcome)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import sqlite3
-import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from typer import Option
 
 from diskreplay import ArgumentError, Episode
 from diskreplay.cli import options, reading
@@ -23,32 +22,25 @@ Record = dict[str, Any]
 _MOST_REWARD_COLUMNS = 4
 
 
-def run(
-    store: options.Store,
-    sort: Annotated[Literal["index", "length", "return", "end"], Option(help="Smallest first.")] = "index",
-    reverse: Annotated[bool, Option("--reverse", help="Largest first.")] = False,
-    limit: Annotated[int | None, Option(metavar="N", min=1, max=sys.maxsize, help="Only the first rows.")] = None,
-    complete: options.Complete = False,
-    min_return: options.MinReturn = None,
-    max_return: options.MaxReturn = None,
-    min_length: options.MinLength = None,
-    max_length: options.MaxLength = None,
-    indices: options.Indices = None,
-    exclude: options.Exclude = None,
-    end: Annotated[
-        Literal["terminated", "truncated", "cut", "open"] | None, Option(help="Only episodes that end so.")
-    ] = None,
-    checkpoint: options.Checkpoint = None,
-    as_json: options.Json = False,
-) -> None:
-    """A table of episodes, to sort and filter."""
-    wanted = options.episode_filter(complete, min_return, max_return, min_length, max_length, indices, exclude)
-    with reading.open_moment(store, checkpoint) as buffer:
+def declare(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    options.add_store(parser)
+    add("--sort", choices=("index", "length", "return", "end"), default="index", help="smallest first")
+    add("--reverse", action="store_true", help="largest first")
+    add("--limit", type=options.positive, metavar="N", help="only the first rows")
+    options.add_episode_filter(parser)
+    add("--end", choices=("terminated", "truncated", "cut", "open"), help="only episodes that end so")
+    options.add_checkpoint(parser)
+
+
+def run(given: Namespace) -> None:
+    wanted, sort, reverse, end = options.episode_filter(given), given.sort, given.reverse, given.end
+    with reading.open_moment(given.store, given.checkpoint) as buffer:
         if sort == "return" and buffer.fields and all(leaf.field.role != "reward" for leaf in reading.declared(buffer)):
             raise ArgumentError(f"episodes cannot be sorted by return: {buffer.path} has no reward field")
         records = (describe(index, episode) for index, episode in wanted.select(buffer) if end in (None, episode.end))
-        rows = islice(records if sort == "index" and not reverse else _sorted(records, sort, reverse), limit)
-        if as_json:
+        rows = islice(records if sort == "index" and not reverse else _sorted(records, sort, reverse), given.limit)
+        if given.json:
             print_json(rows)
         elif (first := next(rows, None)) is not None:
             _print(first, rows)

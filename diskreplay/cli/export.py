@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated, Literal
-
-from typer import Argument, Option
+from argparse import ArgumentParser, Namespace
 
 import diskreplay
 from diskreplay.cli import options
@@ -14,44 +11,34 @@ from diskreplay.cli.reports import print_report
 from diskreplay.formats import export_dataset
 
 
-def run(
-    store: options.Store,
-    destination: Annotated[
-        Path,
-        Argument(
-            metavar="DEST",
-            help="For minari, a folder such as root/pong/random-v0; for d4rl, a file; for zarr, a folder or a .zip.",
-        ),
-    ],
-    format: Annotated[Literal["minari", "d4rl", "zarr"], Option(help="The dataset's format.")],
-    fields: options.Fields = None,
-    complete: options.Complete = False,
-    min_return: options.MinReturn = None,
-    max_return: options.MaxReturn = None,
-    min_length: options.MinLength = None,
-    max_length: options.MaxLength = None,
-    indices: options.Indices = None,
-    exclude: options.Exclude = None,
-    action: Annotated[
-        str | None, Option(metavar="FIELD", help="For minari and d4rl: the action, if not `action` or `actions`.")
-    ] = None,
-    dataset_id: Annotated[str | None, Option(metavar="ID", help="For minari. By default DEST tells.")] = None,
-    overwrite: options.Overwrite = False,
-    checkpoint: options.Checkpoint = None,
-    as_json: options.Json = False,
-) -> None:
-    """Write a snapshot of a store as an offline dataset."""
-    episodes = options.episode_filter(complete, min_return, max_return, min_length, max_length, indices, exclude)
-    with diskreplay.open(store, readonly=True, checkpoint=checkpoint) as buffer, progress_bar("Exporting") as progress:
+def declare(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    options.add_store(parser)
+    places = "for minari, a folder such as root/pong/random-v0; for d4rl, a file; for zarr, a folder or a .zip"
+    add("destination", type=options.path, metavar="DEST", help=places)
+    add("--format", choices=("minari", "d4rl", "zarr"), required=True, help="the dataset's format")
+    options.add_names(parser)
+    options.add_episode_filter(parser)
+    add("--action", metavar="FIELD", help="for minari and d4rl: the action, if it is not `action` or `actions`")
+    add("--dataset-id", metavar="ID", help="for minari; by default DEST tells")
+    options.add_overwrite(parser)
+    options.add_checkpoint(parser)
+
+
+def run(given: Namespace) -> None:
+    with (
+        diskreplay.open(given.store, readonly=True, checkpoint=given.checkpoint) as buffer,
+        progress_bar("Exporting") as progress,
+    ):
         report = export_dataset(
             buffer,
-            destination,
-            format=format,
-            fields=options.names(fields),
-            episodes=episodes,
-            action=action,
-            dataset_id=dataset_id,
-            overwrite=overwrite,
+            given.destination,
+            format=given.format,
+            fields=given.fields,
+            episodes=options.episode_filter(given),
+            action=given.action,
+            dataset_id=given.dataset_id,
+            overwrite=given.overwrite,
             progress=progress,
         )
-    print_report("Exported", report, as_json)
+    print_report("Exported", report, given.json)

@@ -40,7 +40,7 @@ def could_be_image(field: Field) -> bool:
 
 def panes(value: NDArray[Any], field: Field, *, whole_stack: bool) -> list[NDArray[Any]]:
     """The pictures in a value, each [height, width, channels]; none if it is no image."""
-    if field.stack_axis is None or value.ndim == 2:
+    if field.stack_axis is None:
         return _split(value)[:_MOST_PANES]
     stack = np.moveaxis(value, field.stack_axis, 0)
     return [pane for frame in stack[0 if whole_stack else -1 :] for pane in _split(frame)][-_MOST_PANES:]
@@ -48,6 +48,8 @@ def panes(value: NDArray[Any], field: Field, *, whole_stack: bool) -> list[NDArr
 
 def _split(value: NDArray[Any]) -> list[NDArray[Any]]:
     """One or three channels are grey or colour, and boolean ones are layers. Any others are drawn side by side."""
+    if value.ndim < 2:
+        return []
     if value.ndim > 3:
         return [pane for part in value[:_MOST_PANES] for pane in _split(part)]
     if value.ndim == 2:
@@ -77,6 +79,9 @@ def pixels(pane: NDArray[Any], low: float, high: float) -> NDArray[np.uint8]:
     if pane.dtype.kind == "b" and pane.shape[2] > 1:
         for layer in range(pane.shape[2]):
             colors[pane[..., layer]] = _PALETTE[layer % len(_PALETTE)]
+        return colors
+    if pane.dtype == np.uint8 and (low, high) == (0, 255):
+        colors[...] = pane
         return colors
     with np.errstate(all="ignore"):
         shades = np.clip((pane.astype(np.float64) - low) / (high - low), 0, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,11 +20,16 @@ _CHECKPOINTS_SHOWN = 5
 _METADATA_CHARACTERS = 200
 
 
-def run(store: options.Store, checkpoint: options.Checkpoint = None, as_json: options.Json = False) -> None:
-    """What a store holds, at a glance."""
-    with reading.open_moment(store, checkpoint) as buffer:
+def declare(parser: ArgumentParser) -> None:
+    options.add_store(parser)
+    options.add_checkpoint(parser)
+
+
+def run(given: Namespace) -> None:
+    checkpoint = given.checkpoint
+    with reading.open_moment(given.store, checkpoint) as buffer:
         summary, priorities, checkpoints = buffer.summary(), _priorities(buffer), buffer.checkpoints()
-        if as_json:
+        if given.json:
             print_json(_document(buffer, checkpoint, summary, priorities, checkpoints))
             return
         title = str(buffer.path) if checkpoint is None else f"{buffer.path}, checkpoint {checkpoint}"

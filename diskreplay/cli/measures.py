@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -133,7 +133,7 @@ def period_of(id_: int, ids: range) -> int:
     return (id_ - ids.start) * min(PERIODS, len(ids)) // len(ids)
 
 
-def return_curves(returns: dict[str, list[Period]]) -> Iterable[tuple[str, list[Period]]]:
+def return_curves(returns: dict[str, list[Period]]) -> Iterator[tuple[str, list[Period]]]:
     """A named curve for each number of each reward field."""
     for name, periods in returns.items():
         for place in np.ndindex(np.shape(periods[0].mean)):

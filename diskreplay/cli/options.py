@@ -1,14 +1,13 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and the parsers of their values."""
 
 from __future__ import annotations
 
 import csv
 import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument, Option
+from typing import TYPE_CHECKING
 
 from diskreplay import ArgumentError
 
@@ -17,65 +16,92 @@ if TYPE_CHECKING:
 
 _MOST_LISTED = 10_000_000
 
-Store = Annotated[Path, Argument(metavar="STORE", help="The store's folder.", show_default=False)]
-Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
-Checkpoint = Annotated[str | None, Option(metavar="NAME", help="Read this checkpoint instead of the live store.")]
-Fields = Annotated[list[str] | None, Option(metavar="A,B", help="Only these fields.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
 
-Complete = Annotated[bool, Option("--complete", help="Only episodes that are there from start to end.")]
-MinReturn = Annotated[float | None, Option(metavar="X", help="Only episodes whose rewards sum to at least this.")]
-MaxReturn = Annotated[float | None, Option(metavar="X", help="Only episodes whose rewards sum to at most this.")]
-MinLength = Annotated[int | None, Option(metavar="N", help="Only episodes of at least this many steps.")]
-MaxLength = Annotated[int | None, Option(metavar="N", help="Only episodes of at most this many steps.")]
-Indices = Annotated[list[str] | None, Option(metavar="LIST", help="Only these episodes, such as 3,7,10:20.")]
-Exclude = Annotated[list[str] | None, Option(metavar="LIST", help="Not these episodes.")]
+def add_store(parser: ArgumentParser) -> None:
+    parser.add_argument("store", type=path, metavar="STORE", help="the store's folder")
 
 
-def episode_filter(
-    complete: bool,
-    min_return: float | None,
-    max_return: float | None,
-    min_length: int | None,
-    max_length: int | None,
-    indices: list[str] | None,
-    exclude: list[str] | None,
-) -> EpisodeFilter:
+def add_checkpoint(parser: ArgumentParser) -> None:
+    parser.add_argument("--checkpoint", metavar="NAME", help="read this checkpoint instead of the live store")
+
+
+def add_names(parser: ArgumentParser, option: str = "--fields", help: str = "only these fields") -> None:
+    parser.add_argument(option, type=_names, action="extend", metavar="A,B", help=help)
+
+
+def add_numbers(parser: ArgumentParser, option: str, help: str) -> None:
+    """Pass its value through `listed`."""
+    parser.add_argument(option, type=_ranges, action="extend", metavar="LIST", help=help)
+
+
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace what is there")
+
+
+def add_picture(parser: ArgumentParser, help: str) -> None:
+    parser.add_argument("-o", "--output", type=path, metavar="FILE", help=help)
+    add_overwrite(parser)
+
+
+def add_episode_filter(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--complete", action="store_true", help="only episodes that are there from start to end")
+    add("--min-return", type=float, metavar="X", help="only episodes whose rewards sum to at least this")
+    add("--max-return", type=float, metavar="X", help="only episodes whose rewards sum to at most this")
+    add("--min-length", type=int, metavar="N", help="only episodes of at least this many steps")
+    add("--max-length", type=int, metavar="N", help="only episodes of at most this many steps")
+    add_numbers(parser, "--indices", "only these episodes, such as 3,7,10:20 (20 is left out)")
+    add_numbers(parser, "--exclude", "not these episodes")
+
+
+def episode_filter(given: Namespace) -> EpisodeFilter:
     from diskreplay.formats import EpisodeFilter
 
     return EpisodeFilter(
-        complete=complete,
-        min_return=min_return,
-        max_return=max_return,
-        min_length=min_length,
-        max_length=max_length,
-        indices=numbers("--indices", indices),
-        exclude=numbers("--exclude", exclude) or (),
+        complete=given.complete,
+        min_return=given.min_return,
+        max_return=given.max_return,
+        min_length=given.min_length,
+        max_length=given.max_length,
+        indices=listed(given.indices),
+        exclude=listed(given.exclude) or (),
     )
 
 
-def numbers(option: str, given: list[str] | None) -> Collection[int] | None:
-    """Numbers and START:STOP ranges. As in Python, STOP is left out."""
-    if given is None:
+def listed(ranges: list[range] | None) -> Collection[int] | None:
+    if ranges is None:
         return None
-    ranges = []
-    for part in ",".join(given).split(","):
-        if not (match := re.fullmatch(r"([0-9]{1,18})(?::([0-9]{1,18}))?", part.strip())):
-            raise ArgumentError(f"{option} takes numbers from 0 and ranges, such as 3,7,10:20, not {part!r}")
-        ranges.append(range(int(match[1]), int(match[2] or int(match[1]) + 1)))
-        if not ranges[-1]:
-            raise ArgumentError(f"{option} {part} is empty: START:STOP ends just before STOP")
     if len(ranges) == 1:
         return ranges[0]
     if sum(map(len, ranges)) > _MOST_LISTED:
-        raise ArgumentError(f"{option} lists more than {_MOST_LISTED:,} numbers; only a single range may be longer")
+        raise ArgumentError(f"a list may have at most {_MOST_LISTED:,} numbers, unless it is a single range")
     return [number for part in ranges for number in part]
 
 
-def names(given: list[str] | None) -> list[str] | None:
-    """An option may be repeated, and may hold several names. One with a comma in it is quoted, as in CSV."""
-    return None if given is None else [name for text in given for name in _split(text)]
+def path(text: str) -> Path:
+    if not text:  # an unset shell variable must not stand for the working folder
+        raise ArgumentTypeError("the path is empty")
+    return Path(text)
 
 
-def _split(text: str) -> list[str]:
-    return next(csv.reader([text])) if "," in text else [text]
+def positive(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text) or not int(text):
+        raise ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def _ranges(text: str) -> list[range]:
+    """Numbers and START:STOP ranges. As in Python, STOP is left out."""
+    ranges = []
+    for part in text.split(","):
+        if not (match := re.fullmatch("([0-9]{1,18})(?::([0-9]{1,18}))?", part.strip())):
+            raise ArgumentTypeError(f"expected numbers from 0 and ranges, such as 3,7,10:20, not {part!r}")
+        ranges.append(range(int(match[1]), int(match[2] or int(match[1]) + 1)))
+        if not ranges[-1]:
+            raise ArgumentTypeError(f"{part} is empty: START:STOP ends just before STOP")
+    return ranges
+
+
+def _names(text: str) -> list[str]:
+    """A name with a comma in it is quoted, as in CSV."""
+    return next(csv.reader([text])) if "," in text and text.isprintable() else [text]

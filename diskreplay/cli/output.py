@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +20,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import typer
 
 from diskreplay import ArgumentError
 from diskreplay.cli.text import printable
@@ -31,7 +31,7 @@ _ROWS_MEASURED = 1000
 
 def screen_width() -> int:
     """Output that goes to a file or a pipe is not wrapped, unless COLUMNS asks for it."""
-    return typer.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else sys.maxsize
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else sys.maxsize
 
 
 def cell_width(text: str) -> int:
@@ -97,7 +97,7 @@ def _pad(cell: str, width: int, right: bool) -> str:
 
 
 def _bold(text: str) -> str:
-    return typer.style(text, bold=True) if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else text
+    return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else text
 
 
 def print_json(document: Any) -> None:

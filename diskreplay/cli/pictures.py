@@ -39,6 +39,7 @@ class Story:
         self._buffer, self._scenes, self.whole_stacks = buffer, scenes, whole_stacks
         self.ids = sorted({scene.id for scene in scenes})
         self.fields = list(dict.fromkeys(leaf.name for scene in scenes for leaf in scene.leaves))
+        self.side_by_side = [leaf.name for leaf in scenes[0].leaves]
         self._font = ImageFont.load_default(_FONT_SIZE)
         spaced = [scenes[place] for place in _evenly(len(scenes), _FRAMES_FOR_RANGE)]
         self._ranges = [
@@ -110,6 +111,8 @@ def of_episode(buffer: Buffer, ids: NDArray[np.int64], wanted: list[Leaf], count
 
 
 def sheet(story: Story, title: str) -> bytes:
+    if len(story.side_by_side) > 1 and not story.whole_stacks:
+        title = f"{title} ({' | '.join(story.side_by_side)})"
     width, height = (length + _MARGIN for length in story.tile_size)
     most_across = (
         1 if story.whole_stacks else max(_SHEET_WIDTH // width, round(math.sqrt(len(story) * height / width)), 1)

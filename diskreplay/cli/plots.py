@@ -66,7 +66,7 @@ def _draw_curve(name: str, curve: list[Period], axes: Axes) -> None:
     mean, low, high = np.where(abs(values) < _LARGEST_DRAWN, values, np.nan).T
     axes.fill_between(middles, low, high, alpha=0.2, linewidth=0, label="min to max")
     axes.plot(middles, mean, marker=".", label="mean")
-    axes.set_title(f"Return of {_label(name, 20)}, {counted(sum(period.episodes for period in curve), 'episode')}")
+    axes.set_title(f"Return ({_label(name, 20)}), {counted(sum(period.episodes for period in curve), 'episode')}")
     axes.set_xlabel("id at which the episode ended")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

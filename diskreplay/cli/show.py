@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Argument, Option
+from numpy.typing import NDArray
 
 from diskreplay import ArgumentError, Buffer, Episode, Leaf, NotEnoughDataError, NotFoundError
 from diskreplay.cli import options, reading
-from diskreplay.cli.episodes import describe, ending
+from diskreplay.cli.episodes import Record, describe, ending
 from diskreplay.cli.output import (
     GAP,
     cell_width,
@@ -29,67 +29,79 @@ _NUMBERS_OF_A_TRANSITION = 512
 _NUMBERS_OF_A_STEP = 64
 _STEPS_MEASURED = 100
 _WIDEST_TABLE = 240
+_FASTEST_GIF = 50  # browsers slow down any that is faster
 _DEFAULT_FRAMES = {".png": 24, ".gif": 500}
 
 
-def run(
-    store: options.Store,
-    id_: Annotated[int | None, Argument(metavar="[ID]", help="A transition's id. By default the newest.")] = None,
-    episode: Annotated[
-        int | None, Option(metavar="INDEX", help="This episode of `diskreplay episodes`; -1 is the last.")
-    ] = None,
-    episode_of: Annotated[int | None, Option(metavar="ID", help="The episode that has this transition.")] = None,
-    fields: options.Fields = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Draw the image fields: a .png sheet or a .gif.")
-    ] = None,
-    frames: Annotated[
-        int | None, Option(metavar="N", min=1, help="Steps to draw, evenly spaced. [default: 24, or 500 in a GIF]")
-    ] = None,
-    fps: Annotated[int, Option(metavar="N", min=1, max=50, help="The speed of a GIF.")] = 15,
-    overwrite: options.Overwrite = False,
-    checkpoint: options.Checkpoint = None,
-    as_json: options.Json = False,
-) -> None:
-    """One transition or episode, as values or as a picture."""
-    if [id_, episode, episode_of].count(None) < 2:
-        raise ArgumentError("give only one of ID, --episode and --episode-of")
-    if output is not None:
-        check_picture_path(output, list(_DEFAULT_FRAMES), overwrite)
-    elif frames is not None:
-        raise ArgumentError("--frames is for a picture, so it needs --output")
-    with reading.open_moment(store, checkpoint) as buffer:
-        if not buffer.ids:
-            raise NotEnoughDataError(f"there is nothing to show: {buffer.path} is empty")
-        leaves = reading.columns(buffer, options.names(fields))
-        if episode is None and episode_of is None:
-            record, ids = None, np.array([buffer.ids[-1] if id_ is None else _live(buffer, id_)])
-        else:
-            index, found = _containing(buffer, episode_of) if episode_of is not None else _at(buffer, episode or 0)
-            record, ids = describe(index, found), found.ids
-        if output is not None:
-            from diskreplay.cli import pictures
+def declare(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    options.add_store(parser)
+    add("id", nargs="?", type=int, metavar="ID", help="a transition's id; by default the newest")
+    add("--episode", type=int, metavar="INDEX", help="this episode of `diskreplay episodes`; -1 is the last")
+    add("--episode-of", type=int, metavar="ID", help="the episode that has this transition")
+    options.add_names(parser)
+    options.add_picture(parser, "draw the image fields, as a .png contact sheet or a .gif")
+    add("--frames", type=options.positive, metavar="N", help="steps to draw; by default 24, or 500 in a GIF")
+    add("--fps", type=options.positive, default=15, metavar="N", help="the speed of a GIF; by default 15")
+    options.add_checkpoint(parser)
 
-            if record is None:
-                title, story = f"transition {ids[0]}", pictures.of_transition(buffer, int(ids[0]), leaves)
-            else:
-                count = frames or _DEFAULT_FRAMES[output.suffix.lower()]
-                title, story = _title(record), pictures.of_episode(buffer, ids, leaves, count)
-            is_gif = output.suffix.lower() == ".gif"
-            content = pictures.gif(story, fps) if is_gif else pictures.sheet(story, f"{buffer.path.name}, {title}")
-            save_picture(output, content, overwrite)
-            if as_json:
-                print_json({"output": output, "fields": story.fields, "ids": story.ids})
-            else:
-                say(f"Wrote {output}: {', '.join(story.fields)} of {title}")
-        elif as_json:
+
+def run(given: Namespace) -> None:
+    _check(given)
+    with reading.open_moment(given.store, given.checkpoint) as buffer:
+        leaves, (ids, episode) = reading.columns(buffer, given.fields), _choose(buffer, given)
+        if given.output is not None:
+            _draw(buffer, ids, episode, leaves, given)
+        elif given.json:
             transitions = _transitions(buffer, ids, leaves)
-            print_json(next(transitions) if record is None else record | {"transitions": transitions})
-        elif record is None:
+            print_json(next(transitions) if episode is None else episode | {"transitions": transitions})
+        elif episode is None:
             _print_transition(next(_transitions(buffer, ids, leaves)), leaves)
         else:
-            say(_title(record))
-            _print_steps(buffer, ids, leaves, fields is None)
+            say(_title(episode))
+            _print_steps(buffer, ids, leaves, given.fields is None)
+
+
+def _check(given: Namespace) -> None:
+    if [given.id, given.episode, given.episode_of].count(None) < 2:
+        raise ArgumentError("give only one of ID, --episode and --episode-of")
+    if given.fps > _FASTEST_GIF:
+        raise ArgumentError(f"a GIF plays at most {_FASTEST_GIF} frames a second, not {given.fps}")
+    if given.output is not None:
+        check_picture_path(given.output, list(_DEFAULT_FRAMES), given.overwrite)
+    elif given.frames is not None:
+        raise ArgumentError("--frames is for a picture, so it needs --output")
+
+
+def _choose(buffer: Buffer, given: Namespace) -> tuple[NDArray[np.int64], Record | None]:
+    """The ids to show, and the description of their episode, unless one transition was asked for."""
+    if not buffer.ids:
+        raise NotEnoughDataError(f"there is nothing to show: {buffer.path} is empty")
+    if given.episode is None and given.episode_of is None:
+        return np.array([buffer.ids[-1] if given.id is None else _live(buffer, given.id)]), None
+    index, episode = _containing(buffer, given.episode_of) if given.episode is None else _at(buffer, given.episode)
+    return episode.ids, describe(index, episode)
+
+
+def _draw(buffer: Buffer, ids: NDArray[np.int64], episode: Record | None, leaves: list[Leaf], given: Namespace) -> None:
+    from diskreplay.cli import pictures
+
+    suffix = given.output.suffix.lower()
+    if episode is None:
+        title, story = f"transition {ids[0]}", pictures.of_transition(buffer, int(ids[0]), leaves)
+    else:
+        title, story = (
+            _title(episode),
+            pictures.of_episode(buffer, ids, leaves, given.frames or _DEFAULT_FRAMES[suffix]),
+        )
+    content = (
+        pictures.gif(story, given.fps) if suffix == ".gif" else pictures.sheet(story, f"{buffer.path.name}, {title}")
+    )
+    save_picture(given.output, content, given.overwrite)
+    if given.json:
+        print_json({"output": given.output, "fields": story.fields, "ids": story.ids})
+    else:
+        say(f"Wrote {given.output} ({title})")
 
 
 def _live(buffer: Buffer, id_: int) -> int:
@@ -112,7 +124,7 @@ def _containing(buffer: Buffer, id_: int) -> tuple[int, Episode]:
     return next((index, one) for index, one in enumerate(buffer.episodes()) if one.ids[-1] >= id_ and id_ in one.ids)
 
 
-def _title(record: dict[str, Any]) -> str:
+def _title(record: Record) -> str:
     total = "" if record["return"] is None else f"return {number(record['return'])}, "
     return f"episode {record['index']}: {counted(record['length'], 'step')}, {total}{ending(record)}"
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from diskreplay import Buffer, Leaf
 from diskreplay.cli import measures, options, reading
@@ -32,32 +30,31 @@ _VALUES_SHOWN = 20
 _PRIORITY_BLOCK = 1 << 18
 
 
-def run(
-    store: options.Store,
-    fields: options.Fields = None,
-    sample: Annotated[
-        int | None, Option(metavar="N", min=1, help="Estimate from this many transitions instead of reading all.")
-    ] = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Also draw a .png.")] = None,
-    overwrite: options.Overwrite = False,
-    checkpoint: options.Checkpoint = None,
-    as_json: options.Json = False,
-) -> None:
-    """Ranges and counts by field, returns over time, priorities."""
+def declare(parser: ArgumentParser) -> None:
+    options.add_store(parser)
+    options.add_names(parser)
+    parser.add_argument("--sample", type=options.positive, metavar="N", help="estimate from this many transitions")
+    options.add_picture(parser, "also draw the charts, as a .png")
+    options.add_checkpoint(parser)
+
+
+def run(given: Namespace) -> None:
+    output, overwrite, sample = given.output, given.overwrite, given.sample
     if output is not None:
         check_picture_path(output, [".png"], overwrite)
-    with reading.open_moment(store, checkpoint) as buffer:
-        leaves, ids = reading.columns(buffer, options.names(fields)), buffer.ids
+    with reading.open_moment(given.store, given.checkpoint) as buffer:
+        leaves, ids = reading.columns(buffer, given.fields), buffer.ids
         report = _measure(buffer, leaves, ids if sample is None else reading.subset(ids, sample))
     counts = list(_counts(report, leaves))
-    curves = list(islice(measures.return_curves(report["returns"]), _CURVES_SHOWN))
+    every_curve = measures.return_curves(report["returns"])
+    curves = list(islice(every_curve, _CURVES_SHOWN))
     if output is not None:
         from diskreplay.cli.plots import draw
 
         save_picture(
             output, draw(f"{buffer.path.name}: {_extent(report)}", curves, report["priorities"], counts), overwrite
         )
-    if as_json:
+    if given.json:
         print_json(report)
         return
     say(_extent(report))
@@ -68,6 +65,8 @@ def run(
         _print_bars(values, report["read"])
     for name, curve in curves:
         _print_curve(name, curve, ids)
+    if next(every_curve, None) is not None:
+        say(f"Only the first {_CURVES_SHOWN} returns are drawn; --json has all.")
     if report["priorities"] is not None:
         _print_priorities(report["priorities"], report["read"])
     if output is not None:
@@ -134,7 +133,7 @@ def _print_bars(rows: list[tuple[str, int]], total: int) -> None:
 
 
 def _print_curve(name: str, curve: list[Period], ids: range) -> None:
-    heading(f"mean return of {name} over time, from {counted(sum(p.episodes for p in curve), 'complete episode')}")
+    heading(f"mean return over time ({name}), from {counted(sum(p.episodes for p in curve), 'complete episode')}")
     means = [math.nan] * min(measures.PERIODS, len(ids))
     for period in curve:
         means[measures.period_of(period.ids.start, ids)] = period.mean

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 import diskreplay
 from diskreplay import Damage, DamagedStoreError, FormatError, Repair
@@ -17,21 +15,18 @@ from diskreplay.cli.text import counted, id_range
 _RANGES_SHOWN = 8
 
 
-def run(
-    store: options.Store,
-    repair: Annotated[
-        Path | None, typer.Option(metavar="DEST", help="Copy every sound transition into this new store.")
-    ] = None,
-    as_json: options.Json = False,
-) -> None:
-    """Check every byte of a store and its checkpoints.
+def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "The exit status is 1 if STORE is damaged, else 0. STORE is never changed."
+    options.add_store(parser)
+    parser.add_argument("--repair", type=options.path, metavar="DEST", help="copy what is sound into this new store")
 
-    The exit status is 1 if STORE is damaged, else 0. STORE is never changed.
-    """
+
+def run(given: Namespace) -> int:
+    store, repair = given.store, given.repair
     repaired = None if repair is None else _repair(store, repair)  # first, so that a bad DEST is refused at once
     with progress_bar("Checking chunks") as progress:
         damage = diskreplay.verify(store, progress=progress)
-    if as_json:
+    if given.json:
         print_json({"damage": damage, "repair": repaired})
     else:
         _print_damage(store, damage)
@@ -42,7 +37,7 @@ def run(
                 say(f"  {note}")
         elif damage:
             say("`--repair DEST` copies what is sound into a new store.")
-    raise typer.Exit(1 if damage else 0)
+    return 1 if damage else 0
 
 
 def _repair(store: Path, destination: Path) -> Repair:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Option
 
 import diskreplay
 from diskreplay import ArgumentError, Buffer
@@ -41,25 +41,24 @@ class Update:
     recent_returns: dict[str, list[Any]]
 
 
-def run(
-    store: options.Store,
-    interval: Annotated[float, Option(metavar="SECONDS", help="Time between updates.")] = 1.0,
-    count: Annotated[int | None, Option(metavar="N", min=1, help="Stop after this many updates.")] = None,
-    as_json: options.Json = False,
-) -> None:
-    """Follow a running job: fill, rates and recent returns.
+def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Ctrl-C ends it. Into a file or a pipe, each update is one line."
+    options.add_store(parser)
+    parser.add_argument("--interval", type=float, default=1.0, metavar="SECONDS", help="between updates; by default 1")
+    parser.add_argument("--count", type=options.positive, metavar="N", help="stop after this many updates")
 
-    Ctrl-C ends it. Into a file or a pipe, each update is one line.
-    """
+
+def run(given: Namespace) -> None:
+    interval, count = given.interval, given.count
     if not 0 < interval <= _LONGEST_INTERVAL:
         raise ArgumentError(f"--interval must be above 0 and at most {_LONGEST_INTERVAL} seconds, not {interval:g}")
-    with diskreplay.open(store, readonly=True) as buffer:
+    with diskreplay.open(given.store, readonly=True) as buffer:
         updates = islice(_updates(buffer, interval), None if count is None else count + 1)
-        if sys.stdout.isatty() and not as_json:
+        if sys.stdout.isatty() and not given.json:
             _show_live(str(buffer.path), updates)
             return
         for update in islice(updates, 1, None):
-            if as_json:
+            if given.json:
                 print_json(update)
             else:
                 print(printable(_line(update)), flush=True)
