@@ -1,0 +1,1 @@
+"""One module a framework: `gymnasium`, `pettingzoo`, `sb3`, `torch` and `torchrl`. This package imports none."""

@@ -1,0 +1,210 @@
+import json
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import Autoreset, FrameStackObservation
+from minari.serialization import serialize_space
+
+import diskreplay
+from diskreplay import ArgumentError, Field, FieldError, ReadOnlyError
+from diskreplay.integrations.gymnasium import Recorder, VectorRecorder, fields_for, metadata_for
+from tests.integrations.envs import Counter, Noise, episode_moves, moves
+
+
+def every_space():
+    members = {
+        "box": spaces.Box(np.array([-1, -np.inf]), np.array([2, 3]), dtype=np.float64),
+        "discrete": spaces.Discrete(5, start=-2),
+        "many": spaces.MultiDiscrete([3, 4]),
+        "bits": spaces.MultiBinary([2, 3]),
+        "pair": spaces.Tuple([spaces.Text(6), spaces.Dict({"flag": spaces.MultiBinary(2)})]),
+    }
+    return spaces.Dict(members)
+
+
+def assert_row(stored, row, given):
+    if isinstance(given, dict | tuple):
+        members = given if isinstance(given, dict) else {str(index): member for index, member in enumerate(given)}
+        assert stored.keys() == members.keys()
+        for name, member in members.items():
+            assert_row(stored[name], row, member)
+    else:
+        np.testing.assert_array_equal(stored[row], given, strict=True)
+
+
+def test_the_package_imports_no_framework():
+    code = "import sys, diskreplay.integrations; print({'torch', 'gymnasium', 'pettingzoo'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_every_kind_of_space_comes_back(create):
+    env = Noise(every_space(), every_space())
+    buffer = create(fields_for(env))
+    env = Recorder(env, buffer)
+    seen, actions = [env.reset(seed=0)[0]], [env.action_space.sample() for _ in range(5)]
+    seen += [env.step(action)[0] for action in actions]
+    batch = buffer.get(buffer.ids)
+    for row, action in enumerate(actions):
+        assert_row(batch["obs"], row, seen[row])
+        assert_row(batch["action"], row, action)
+        assert_row(batch["next_obs"], row, seen[row + 1])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_every_kind_of_space_in_a_vector(create, path, mode):
+    """Each environment also records itself, and both records must agree."""
+    fields = fields_for(Noise(every_space(), every_space()))
+    outer = create(fields)
+    with diskreplay.create(path.with_name("inner"), fields=fields) as inner:
+        makers = [lambda i=i: Recorder(Noise(every_space(), every_space()), inner, stream=i) for i in range(2)]
+        envs = VectorRecorder(SyncVectorEnv(makers, autoreset_mode=mode), outer)
+        assert fields_for(envs) == fields
+        envs.reset(seed=0)
+        for _ in range(17):
+            envs.step(envs.action_space.sample())
+        assert len(outer) == len(inner) >= 30
+        np.testing.assert_equal(dict(outer.get(outer.ids)), dict(inner.get(inner.ids)))
+
+
+def test_spaces_are_kept_in_minaris_layout(create):
+    env = Noise(every_space(), spaces.Box(-1, np.inf, (2, 3)))
+    buffer = create(fields_for(env), metadata={"mine": 1})
+    Recorder(env, buffer)
+    assert buffer.metadata == metadata_for(env) | {"mine": 1}
+    assert buffer.metadata["observation_space"] == json.loads(serialize_space(env.observation_space))
+    assert buffer.metadata["action_space"] == json.loads(serialize_space(env.action_space)) | {
+        "low": -1,
+        "high": np.inf,
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "stack", "stack_axis", "codec"),
+    [
+        ((84, 84), 3, 0, "lz4"),
+        ((64, 64, 3), 2, 0, "lz4"),
+        ((5,), 6, 0, None),
+        ((84, 84, 4), None, 2, "lz4"),
+        ((3, 64, 64), None, None, "lz4"),
+        ((4,), None, None, None),
+    ],
+)
+def test_stacks_and_images_are_recognised(shape, stack, stack_axis, codec):
+    def make():
+        env = Noise(spaces.Box(0, 255, shape, np.uint8))
+        return FrameStackObservation(env, stack) if stack else env
+
+    for env in (make(), SyncVectorEnv([make])):
+        field = fields_for(env)["obs"]
+        assert (field.stack_axis, field.codec) == (stack_axis, codec)
+
+
+def test_another_space_needs_a_field_of_ones_own(create):
+    env = Noise(spaces.Sequence(spaces.Discrete(9), stack=True))
+    with pytest.raises(FieldError, match="Sequence"):
+        fields_for(env)
+    buffer = create(fields_for(Counter()) | {"obs": Field((None,), "int64", role="observation")})
+    env = Recorder(env, buffer)
+    seen = env.reset(seed=0)[0], env.step(0)[0]
+    batch = buffer.get([0])
+    np.testing.assert_equal((batch["obs"][0], batch["next_obs"][0]), seen)
+
+
+@pytest.mark.parametrize("end", ["terminated", "truncated", "both"])
+def test_episodes_of_an_environment_that_reuses_its_array(create, end):
+    buffer = create(fields_for(Counter()))
+    env = Recorder(Counter(10, 2, end, reuses=True), buffer)
+    for steps in (2, 1):
+        env.reset()
+        for action in range(steps):
+            env.step(action)
+    assert episode_moves(buffer) == [[(10, 11), (11, 12)], [(20, 21)]]
+    batch = buffer.get(buffer.ids)
+    assert batch["terminated"].tolist() == [False, end != "truncated", False]
+    assert batch["truncated"].tolist() == [False, end != "terminated", False]
+    assert (batch["action"].tolist(), batch["reward"].tolist()) == ([0, 1, 0], [11, 12, 21])
+
+
+def test_a_reset_cuts_even_if_the_observation_stays(create):
+    env = Noise(spaces.Discrete(1))
+    buffer = create(fields_for(env))
+    env = Recorder(env, buffer)
+    for _ in range(2):
+        env.reset()
+        env.step(0)
+    assert buffer.get(buffer.ids, n_step=2).steps.tolist() == [1, 1]
+
+
+def test_the_reset_step_of_autoreset_is_no_transition(create):
+    buffer = create(fields_for(Counter()))
+    env = Recorder(Autoreset(Counter(0, 2)), buffer)
+    env.reset()
+    for _ in range(4):
+        env.step(0)
+    assert moves(buffer) == [(0, 1), (1, 2), (10, 11)]
+
+
+def test_infos_and_extras(create):
+    infos = {"time": Field((), "int32", role="observation"), "result": Field((), "json")}
+    buffer = create(fields_for(Counter()) | {"infos": infos, "log_prob": Field((), "float32")})
+    env = Recorder(Counter(0, 2), buffer)
+    env.reset()
+    env.set_extras(log_prob=torch.tensor(-1.0, requires_grad=True))
+    env.step(0)
+    with pytest.raises(FieldError, match=r"log_prob.*set_extras"):
+        env.step(0)
+    with pytest.raises(FieldError, match="logprob"):
+        env.set_extras(logprob=0.0)
+    env.set_extras(log_prob=-2.0)
+    env.step(0)
+    batch = buffer.get(buffer.ids)
+    assert moves(buffer) == [(0, 1), (1, 2)]
+    assert batch["log_prob"].tolist() == [-1, -2]
+    assert (batch["infos"]["time"].tolist(), batch["next_infos"]["time"].tolist()) == ([0, 1], [1, 2])
+    assert batch["infos"]["result"] == [None, {"won": True}]
+
+
+def test_a_missing_info_key_is_refused_by_name(create):
+    buffer = create(fields_for(Counter()) | {"infos": {"lives": Field((), "float32")}})
+    env = Recorder(Counter(), buffer)
+    env.reset()
+    with pytest.raises(FieldError, match="infos/lives"):
+        env.step(0)
+    assert len(buffer) == 0
+
+
+def test_no_window_spans_a_refused_step(create):
+    env = Noise(spaces.Discrete(1))
+    buffer = create(fields_for(env))
+    env = Recorder(env, buffer)
+    env.reset()
+    env.step(0)
+    with pytest.raises(FieldError, match="action"):
+        env.step(0.5)
+    env.step(0)
+    assert buffer.get(buffer.ids, n_step=2).steps.tolist() == [1, 1]
+
+
+def test_misuse_is_named(create, path):
+    buffer = create(fields_for(Counter()))
+    envs = SyncVectorEnv([Counter])
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        Recorder(Counter(), buffer).step(0)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        VectorRecorder(envs, buffer).step(np.zeros(1, int))
+    with pytest.raises(ArgumentError, match="use VectorRecorder"):
+        Recorder(envs, buffer)
+    with pytest.raises(ArgumentError, match="use Recorder"):
+        VectorRecorder(Counter(), buffer)
+    with pytest.raises(ArgumentError, match="buffer must come from"):
+        Recorder(Counter(), path)
+    with diskreplay.open(path, readonly=True) as reader, pytest.raises(ReadOnlyError):
+        Recorder(Counter(), reader)
+    with diskreplay.create(path.with_name("bare")) as bare, pytest.raises(FieldError, match="fields_for"):
+        Recorder(Counter(), bare)

@@ -1,0 +1,154 @@
+import gc
+import itertools
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import diskreplay
+from diskreplay import ArgumentError, Batch, NotEnoughDataError
+from diskreplay.integrations.torch import Loader, ReplayDataset
+from tests.helpers import SCALARS, run_of
+
+
+@pytest.fixture
+def buffer(create):
+    buffer = create(SCALARS, capacity=1000, alpha=1.0, epsilon=0, seed=0)
+    buffer.extend(run_of(0, 1000, 1.0))
+    return buffer
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "diskreplay-loader"]
+
+
+def workers(dataset, **settings):
+    return DataLoader(dataset, batch_size=None, collate_fn=Batch.to_torch, num_workers=2, **settings)
+
+
+@pytest.mark.parametrize("prefetch", [0, 3])
+def test_the_loader_yields_the_same_batches_as_tensors(buffer, prefetch):
+    buffer.checkpoint("start")
+    expected = [buffer.sample(8, n_step=2) for _ in range(6)]
+    buffer.restore()
+    loaded = list(Loader(ReplayDataset(buffer, 8, batches=6, n_step=2), dtype=torch.float64, prefetch=prefetch))
+    for batch, wanted in zip(loaded, expected, strict=True):
+        assert (batch["obs"].dtype, batch.ids.dtype) == (torch.float64, torch.int64)
+        assert batch["next_obs"].tolist() == wanted["next_obs"].tolist()
+        assert batch.discount.tolist() == wanted.discount.tolist()
+    assert not loader_threads()
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_it_reads_ahead_by_itself_and_no_further_than_asked(buffer, prefetch):
+    read, is_ahead = [], threading.Event()
+
+    def batches():
+        while True:
+            read.append(buffer.sample(1))
+            if len(read) == 1 + prefetch:
+                is_ahead.set()
+            yield read[-1]
+
+    with Loader(batches(), prefetch=prefetch) as loader:
+        assert not read
+        next(loader)
+        assert is_ahead.wait(60)
+    assert len(read) == 1 + prefetch
+    with pytest.raises(ValueError, match="closed"):
+        next(loader)
+
+
+def test_new_priorities_act_after_the_prefetched_batches(buffer):
+    with Loader(ReplayDataset(buffer, 4), prefetch=2) as loader:
+        next(loader)
+        buffer.update_priorities(buffer.ids, np.arange(1000) == 7)
+        assert list(itertools.islice(loader, 3))[-1].ids.tolist() == [7] * 4
+
+
+def test_adding_goes_on_while_it_loads(buffer):
+    with Loader(ReplayDataset(buffer, 16)) as loader:
+        for start, batch in zip(range(1000, 4000, 50), loader, strict=False):
+            buffer.extend(run_of(start, 50))
+            buffer.update_priorities(batch.ids, torch.rand(16))
+            assert batch["obs"].tolist() == batch.ids.tolist()
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_an_error_comes_in_the_place_of_its_batch(buffer, prefetch):
+    loader = Loader((buffer.sample(n, replace=False) for n in (1, 2, 5000, 3)), prefetch=prefetch)
+    assert [len(next(loader).ids), len(next(loader).ids)] == [1, 2]
+    for _ in range(2):
+        with pytest.raises(NotEnoughDataError):
+            next(loader)
+    assert not loader_threads()
+
+
+def test_a_dropped_loader_stops(buffer):
+    for _ in Loader(ReplayDataset(buffer, 4)):
+        assert loader_threads()
+        break
+    gc.collect()
+    assert not loader_threads()
+
+
+def test_a_running_loader_lets_the_process_exit(buffer):
+    code = (
+        "import sys, diskreplay; from diskreplay.integrations.torch import *;"
+        "loader = Loader(ReplayDataset(diskreplay.open(sys.argv[1]), 4), prefetch=100000); next(loader)"
+    )
+    result = subprocess.run([sys.executable, "-c", code, buffer.path], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_workers_share_the_count_and_never_the_draws(buffer):
+    loader = workers(ReplayDataset(buffer, 16, batches=5))
+    batches = [*loader, *loader]
+    assert len(batches) == 2 * len(loader) == 10
+    assert len({tuple(batch.ids.tolist()) for batch in batches}) == 10
+    assert all(torch.equal(batch["obs"], batch.ids) for batch in batches)
+    buffer.checkpoint("after")
+    buffer.restore()  # no worker has kept the store
+
+
+def test_spawned_workers_draw_sequences_by_the_learners_priorities(buffer):
+    buffer.update_priorities(buffer.ids, np.arange(1000) < 100)
+    dataset = ReplayDataset(buffer, 16, batches=4, length=3)
+    batches = list(Loader(workers(dataset, multiprocessing_context="spawn")))
+    assert len({tuple(batch.ids[:, 0].tolist()) for batch in batches}) == 4
+    assert all(batch["obs"].shape == (16, 3) and batch.ids[:, 0].max() < 100 for batch in batches)
+
+
+def test_a_seed_repeats_the_workers_draws(buffer):
+    def draws():
+        with diskreplay.open(buffer.path, readonly=True, seed=3) as reader:
+            return [batch.ids.tolist() for batch in workers(ReplayDataset(reader, 8, batches=4))]
+
+    assert draws() == draws()
+
+
+def test_a_workers_error_reaches_the_caller(buffer):
+    with pytest.raises(NotEnoughDataError):
+        list(workers(ReplayDataset(buffer, 5000, batches=2, replace=False)))
+
+
+def test_misuse_is_named(buffer):
+    with pytest.raises(ArgumentError, match="ReplayDataset"):
+        Loader(buffer)
+    with pytest.raises(ArgumentError, match="prefetch"):
+        Loader([], prefetch=-1)
+    with pytest.raises(ArgumentError, match="out="):
+        ReplayDataset(buffer, 4, out=buffer.sample(4))
+    with pytest.raises(ArgumentError, match="collate_fn"):
+        next(Loader(DataLoader(ReplayDataset(buffer, 4), batch_size=None)))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda(buffer):
+    for batch in Loader(ReplayDataset(buffer, 512, batches=50), "cuda", dtype=torch.float32):
+        assert batch["obs"].is_cuda and batch.ids.is_cuda
+        assert torch.equal(batch["next_obs"], batch.ids.float() + 1)
