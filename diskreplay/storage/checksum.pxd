@@ -1,5 +1,5 @@
 # The checksum of one transition. It is computed inside the commit, where a call into Python would cost more than
-# the whole of a small add. Every step is a bijection of the state, so a change to one word always changes 64 bits' worth.
+# the whole of a small add. Every step is a bijection of the state, so no change to one word is lost on the way.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 

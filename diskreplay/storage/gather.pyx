@@ -112,10 +112,10 @@ cdef class Entry:
         if self.column.planes > 1:
             scratch = new_vector(2 * self.column.size, cnp.NPY_UINT8)
             spare = <uint8_t*>scratch.data
-        if self.column.kind == RAW:
+        if self.column.kind == RAW or view.cold:
             with nogil:
                 gather_frames(view, starts, ends, self.column, targets, spare)
-        else:  # codecs release the GIL themselves
+        else:  # codecs release the GIL themselves, and there is no disk to wait for
             gather_frames(view, starts, ends, self.column, targets, spare)
         return 0
 

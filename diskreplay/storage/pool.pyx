@@ -5,6 +5,7 @@ A block comes back when the last array that looks at it is gone, so the caller o
 
 import time
 
+cimport cython
 from cpython.ref cimport Py_INCREF, PyTypeObject
 from libc.stdint cimport int64_t, uintptr_t
 
@@ -26,6 +27,7 @@ cdef bint used = False
 cdef double last_used = 0
 
 
+@cython.no_gc
 cdef class Shelf:
     """The free blocks of one size."""
 
@@ -33,6 +35,7 @@ cdef class Shelf:
     cdef int64_t requests, room
 
 
+@cython.no_gc
 cdef class Block:
     cdef cnp.ndarray memory
     cdef Shelf shelf
