@@ -15,7 +15,7 @@ from diskreplay.cli.output import heading, print_json, print_table, say, to_json
 from diskreplay.cli.text import NOTHING, counted, dtype_name, fill, id_range, number, size, writers
 
 _EXACT_PRIORITIES = 20_000
-_SAMPLED_PRIORITIES = 1000  # each may cost a read from the disk
+_SAMPLED_PRIORITIES = 500  # each may cost a read from the disk
 _CHECKPOINTS_SHOWN = 5
 _METADATA_CHARACTERS = 200
 

@@ -13,9 +13,8 @@ import sys
 import textwrap
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import is_dataclass
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from diskreplay.cli.text import printable
 GAP = "  "
 _NARROWEST = 12
 _ROWS_MEASURED = 1000
+_STRICT_JSON = json.JSONEncoder(allow_nan=False)
 
 
 def screen_width() -> int:
@@ -59,16 +59,17 @@ def print_table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), right
     first = list(islice(cells, _ROWS_MEASURED))
     widths = [max(map(cell_width, column)) for column in zip(*first, strict=True)]
     limits = _fit(widths, right)
+    widths = list(map(min, widths, limits))
     for place, row in enumerate(chain(first, cells)):
         parts = [_wrap(cell, limit) for cell, limit in zip(row, limits, strict=True)]
-        widths = [
-            min(max(width, cell_width(cell)), limit) for width, cell, limit in zip(widths, row, limits, strict=True)
-        ]
-        for depth in range(max(map(len, parts))):
-            pieces = [lines[depth] if depth < len(lines) else "" for lines in parts]
-            line = GAP.join(
-                _pad(piece, widths[column], column in right) for column, piece in enumerate(pieces)
-            ).rstrip()
+        for pieces in zip_longest(*parts, fillvalue=""):
+            padded = []
+            for column, piece in enumerate(pieces):
+                width = cell_width(piece)
+                widths[column] = max(widths[column], width)
+                space = " " * (widths[column] - width)
+                padded.append(space + piece if column in right else piece + space)
+            line = GAP.join(padded).rstrip()
             print(_bold(line) if header and place == 0 else line)
 
 
@@ -89,11 +90,6 @@ def _wrap(cell: str, width: int) -> list[str]:
 
     lines = textwrap.wrap(cell, width, break_on_hyphens=False)
     return [piece for line in lines for piece in chop_cells(line, width)] or [""]  # a character may be two cells wide
-
-
-def _pad(cell: str, width: int, right: bool) -> str:
-    space = " " * (width - cell_width(cell))
-    return space + cell if right else cell + space
 
 
 def _bold(text: str) -> str:
@@ -123,7 +119,7 @@ def _json_pieces(value: Any) -> Iterator[str]:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(_plain(value), allow_nan=False)
+    return _STRICT_JSON.encode(_plain(value))
 
 
 def _plain(value: Any) -> Any:
@@ -132,6 +128,8 @@ def _plain(value: Any) -> Any:
             return json.dumps(value)  # the strings "NaN", "Infinity" and "-Infinity"
         case np.ndarray() | np.generic():
             return value.tolist() if value.dtype.kind in "biu" else _plain(value.tolist())
+        case str() | int() | float() | None:
+            return value
         case complex():
             return _plain([value.real, value.imag])
         case list() | tuple():
@@ -144,7 +142,7 @@ def _plain(value: Any) -> Any:
             return str(value)
         case datetime():
             return value.isoformat()
-    return _plain(vars(value)) if is_dataclass(value) else value
+    return _plain(vars(value))  # a dataclass
 
 
 @contextmanager

@@ -61,4 +61,4 @@ def test_many_priorities_are_estimated_and_said_to_be(cli, path):
         buffer.extend(run_of(0, 30_000), priority=np.arange(30_000) % 30)  # even steps would all meet one value
     priorities = cli.json("info", path)["priorities"]
     assert priorities["estimated"] and priorities["mean"] == pytest.approx(14.5, abs=1)
-    assert "estimated from 1,000" in cli("info", path)
+    assert "estimated from 500" in cli("info", path)
