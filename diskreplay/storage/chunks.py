@@ -102,3 +102,9 @@ def map_to_limits(folder: Folder, header: Header, row_size: int, writable: bool)
     rows, data = file_names(header.serial)
     rows_limit = HEADER_BYTES + header.row_limit * row_size
     return folder.map(rows, rows_limit, writable), folder.map(data, header.data_limit, writable)
+
+
+def trim(folder: Folder, serial: int, rows_bytes: int, data_bytes: int) -> None:
+    """Cut a finished chunk's files down to what was used."""
+    for name, size in zip(file_names(serial), (HEADER_BYTES + rows_bytes, data_bytes), strict=True):
+        folder.shorten(name, size)

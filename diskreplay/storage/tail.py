@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from diskreplay.errors import ArgumentError
@@ -15,8 +16,10 @@ from diskreplay.storage.chunks import (
     file_names,
     map_to_limits,
     read_header,
+    trim,
 )
 from diskreplay.storage.control import Word
+from diskreplay.storage.files import MissingFileError
 from diskreplay.storage.records import MAX_CHUNK_ROWS
 
 if TYPE_CHECKING:
@@ -85,9 +88,19 @@ class TailKeeper:
         if control[Word.WRITABLE] in (0, full):
             self._keep_disk_bounded()
         with store.append_lock:
-            if control[Word.WRITABLE] in (0, full):
+            if is_new := control[Word.WRITABLE] in (0, full):
                 self.begin_chunk(rows, data_bytes, streams)
-            return Tail(store, read_header(store.home.chunks, store.home.settings.uid, control[Word.WRITABLE]))
+            tail = Tail(store, read_header(store.home.chunks, store.home.settings.uid, control[Word.WRITABLE]))
+        if is_new and tail.header.parent_data_size != UNKNOWN:
+            self._trim_parent(tail.header)
+        return tail
+
+    def _trim_parent(self, header: Header) -> None:
+        """Give back the space that was allocated ahead. Sealing would too, but the flush may lag."""
+        home = self._store.home
+        with suppress(MissingFileError):  # evicted already
+            rows = header.first - read_header(home.chunks, header.uid, header.parent).first
+            trim(home.chunks, header.parent, rows * home.layout.row_size, header.parent_data_size)
 
     def flush_before(self, first: int) -> None:
         """Make the eviction of ids below `first` durable, as far as they are evicted."""
@@ -99,7 +112,7 @@ class TailKeeper:
         if home.settings.capacity is not None and store.control[Word.HEAD] > home.settings.capacity:
             contents = home.despite_eviction(lambda: recovery.published(home, store.control, home.load_manifest()))
             ends = [entry.first for entry in contents.chunks[1:] if entry.first <= contents.first]
-            allowed = max(2, len(contents.chunks) // 24)
+            allowed = max(1, len(contents.chunks) // 16)
             if len(ends) > allowed:
                 self.flush_before(ends[-allowed - 1])
 
