@@ -17,10 +17,7 @@ from diskreplay.session import Address
 from diskreplay.storage import checkpoints, creation, records
 from diskreplay.storage.home import find_store
 from diskreplay.storage.layout import Layout
-from diskreplay.storage.records import MAX_CAPACITY, FieldRecord, Settings
-
-MAX_ALPHA = 16.0
-MAX_EPSILON = 1e12
+from diskreplay.storage.records import MAX_ALPHA, MAX_CAPACITY, MAX_EPSILON, FieldRecord, Settings
 
 
 def full_path(path: str | os.PathLike[str]) -> Path:
@@ -68,11 +65,15 @@ def create(
     with find_store(address.path) as folder:
         _check_agreement(address.path, records.load_settings(folder), settings)
     buffer = Buffer(address, seeds)
-    store = buffer._attach().writer().store
-    buffer._seeds = seeds.resumed(store.join_number)
-    if declared is not None:
-        store.set_fields(declared, inferred=False)
-        _check_agreement(address.path, store.home.settings, settings)
+    try:
+        store = buffer._attach().writer().store
+        buffer._seeds = seeds.resumed(store.join_number)
+        if declared is not None:
+            store.set_fields(declared, inferred=False)
+            _check_agreement(address.path, store.home.settings, settings)
+    except BaseException:
+        buffer.close()  # or it would live on in the traceback, as a writer that blocks `restore`
+        raise
     return buffer
 
 

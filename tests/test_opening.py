@@ -11,6 +11,7 @@ import pytest
 
 import diskreplay
 from diskreplay import ArgumentError, Field, FormatError, ReadOnlyError
+from diskreplay.storage.store import Store
 from tests.helpers import SCALARS, folder_bytes, pairs, run_of, step
 
 SETTINGS = {"capacity": 100, "fields": SCALARS, "alpha": 0.5, "epsilon": 0.01}
@@ -120,6 +121,17 @@ def test_resuming_names_the_difference(stored, change, named):
     with pytest.raises(ArgumentError, match=named):
         diskreplay.create(stored, **SETTINGS | change, exist_ok=True)
     assert folder_bytes(stored) == before
+
+
+def test_a_resume_that_fails_leaves_no_writer_behind(stored, monkeypatch):
+    def fail(*given, **options):
+        raise OSError("the disk failed")
+
+    monkeypatch.setattr(Store, "set_fields", fail)
+    with pytest.raises(OSError) as caught:
+        diskreplay.create(stored, **SETTINGS, exist_ok=True)
+    with diskreplay.open(stored, readonly=True) as buffer:
+        assert caught.match("the disk failed") and buffer.summary().writers == ()
 
 
 @pytest.mark.parametrize("readonly", [False, True])
