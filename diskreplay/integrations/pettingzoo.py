@@ -50,7 +50,7 @@ def metadata_for(env: _Env) -> dict[str, Any]:
     )
 
 
-class Recorder(BaseParallelWrapper[Any, Any, Any]):
+class Recorder(BaseParallelWrapper):  # type: ignore[misc]
     """Adds each step to `buffer`. The episode ends when no agent is left. Closing leaves the buffer open.
 
     An absent agent's action, reward and extras are zeros. Its observation is zeros before it joins, and stays its

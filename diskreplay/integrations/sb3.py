@@ -21,7 +21,7 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 import diskreplay
-from diskreplay import ArgumentError, Batch, Buffer
+from diskreplay import ArgumentError, Batch, Buffer, FieldError
 from diskreplay.integrations._joined_stacks import as_stored, detect_field, plain_field, stacked_fields, stored_space
 from diskreplay.integrations._spaces import REWARD, Space, describe_spaces, fields_of
 
@@ -45,6 +45,9 @@ class DiskReplayBuffer(ReplayBuffer):
         keep_checkpoints: On saving, delete all but this many of the store's latest checkpoints. None keeps all.
         optimize_memory_usage: Makes no difference: observations are always stored once.
     """
+
+    _buffer: Buffer | None
+    _fields: dict[str, Any] | None
 
     def __init__(
         self,
@@ -101,7 +104,7 @@ class DiskReplayBuffer(ReplayBuffer):
     def dones(self) -> _CutOnWrite:  # type: ignore[override]
         return _CutOnWrite(self.buffer)
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Any,
         next_obs: Any,
@@ -110,6 +113,8 @@ class DiskReplayBuffer(ReplayBuffer):
         done: NDArray[Any],
         infos: list[dict[str, Any]],
     ) -> None:
+        for given in (obs, next_obs):
+            self._each(_check_shape, self.observation_space, given)
         buffer = self.buffer
         if self._fields is None:
             buffer = self._open(self._fields_with(self._each(detect_field, self.observation_space, obs, next_obs)))
@@ -173,8 +178,7 @@ class DiskReplayBuffer(ReplayBuffer):
 
     def _start_closed(self) -> None:
         self._path = Path(self._given_path).expanduser().resolve()
-        self._buffer: Buffer | None = None
-        self._fields: dict[str, Any] | None = None
+        self._buffer = self._fields = None
 
     def _open(self, fields: dict[str, Any] | None) -> Buffer:
         """The fields come with the first transition, because only that shows whether observations are stacks."""
@@ -254,6 +258,15 @@ class DiskReplayBuffer(ReplayBuffer):
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return self.to_torch(array, copy=False)
+
+
+def _check_shape(space: Space, rows: NDArray[Any]) -> None:
+    """Splitting a stack into frames is a reshape, which would scramble another layout of the same size."""
+    if space.shape and np.shape(rows)[1:] != space.shape:
+        raise FieldError(
+            f"field 'obs': expected shape {space.shape}, got {np.shape(rows)[1:]}; if you use VecNormalize, it must be "
+            "outside VecFrameStack and VecTransposeImage"
+        )
 
 
 class _CutOnWrite:

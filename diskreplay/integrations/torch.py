@@ -57,7 +57,7 @@ class ReplayDataset(IterableDataset[Batch]):
 class Loader(Iterator[Batch]):
     """Yields `batches` as tensors on `device`, while a thread prepares the next ones.
 
-    Nothing is read before the first `next`. An error is raised in the place of its batch, and ends the loader.
+    The thread starts at the first `next`. An error is raised in the place of its batch, and ends the loader.
 
     Args:
         batches: A `ReplayDataset`, `buffer.epoch(n)`, a generator that calls `sample`, or a `DataLoader`.

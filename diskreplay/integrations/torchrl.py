@@ -123,7 +123,7 @@ def _as_steps(rows: TensorDictBase) -> Values:
     terminated = _column(rows, ("next", "terminated"), False)
     stopped = _column(rows, ("next", "done"), False) & ~terminated
     steps: Values = {("terminated",): terminated, ("truncated",): stopped | _column(rows, ("next", "truncated"), False)}
-    given = {
+    given: Values = {
         (key,) if isinstance(key, str) else key: value
         for key, value in rows.items(include_nested=True, leaves_only=True, is_leaf=is_leaf_nontensor)
     }
@@ -131,7 +131,7 @@ def _as_steps(rows: TensorDictBase) -> Values:
         name = place[1:] if place[0] == "next" else place
         if name[0] in (*_FLAGS, *_BOOKKEEPING) or (name[-1] == "reward" and name == place):
             continue  # a reward at the root is the previous step's
-        key = ("obs", *name[1:]) if name[0] == "observation" else name
+        key: Key = ("obs", *name[1:]) if name[0] == "observation" else name
         if name[-1] == "reward":
             key = ("reward", *name[:-1])
             value = value.squeeze(-1) if value.ndim > 1 and (len(key) > 1 or value.ndim == 2) else value

@@ -9,10 +9,12 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import Autoreset, FrameStackObservation
+from minari import MinariDataset
 from minari.serialization import serialize_space
 
 import diskreplay
 from diskreplay import ArgumentError, Field, FieldError, ReadOnlyError
+from diskreplay.formats import export_dataset
 from diskreplay.integrations.gymnasium import Recorder, VectorRecorder, fields_for, metadata_for
 from tests.integrations.envs import Counter, Noise, episode_moves, moves
 
@@ -82,6 +84,19 @@ def test_spaces_are_kept_in_minaris_layout(create):
         "low": -1,
         "high": np.inf,
     }
+
+
+def test_minari_loads_a_recording_with_its_spaces(create, tmp_path):
+    env = Noise(every_space(), spaces.Box(-1, 2, (2,)))
+    buffer = create(fields_for(env))
+    env = Recorder(env, buffer)
+    env.reset(seed=0)
+    for _ in range(7):
+        env.step(env.action_space.sample())
+    export_dataset(buffer, tmp_path / "noise-v0", format="minari")
+    dataset = MinariDataset(tmp_path / "noise-v0" / "data")
+    assert (dataset.observation_space, dataset.action_space) == (env.observation_space, env.action_space)
+    np.testing.assert_array_equal(dataset[0].observations["box"][1:], buffer.get(buffer.ids)["next_obs"]["box"])
 
 
 @pytest.mark.parametrize(

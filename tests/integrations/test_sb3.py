@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import diskreplay
-from diskreplay import ArgumentError, NotFoundError
+from diskreplay import ArgumentError, FieldError, NotFoundError
 from diskreplay.integrations.gymnasium import fields_for
 from diskreplay.integrations.sb3 import DiskReplayBuffer
 from tests.integrations.envs import Counter, Noise
@@ -138,6 +138,13 @@ def test_frames_of_a_dict_are_stored_once(path):
 def test_what_is_no_stack_keeps_its_shape(path):
     field = agent(path, noise(COLOUR)).learn(8).replay_buffer.buffer.fields["obs"]
     assert (field.shape, field.stack_axis, field.codec) == ((3, 36, 36), None, "lz4")
+
+
+def test_images_in_another_layout_are_refused(path):
+    """SB3 transposes images outside this `VecNormalize`, and then gives its buffer the ones from inside."""
+    with pytest.raises(FieldError, match=r"\(3, 36, 36\), got \(36, 36, 3\)"):
+        agent(path, VecNormalize(noise(COLOUR), norm_obs=False)).learn(8)
+    assert not path.exists()
 
 
 def contents(model):

@@ -26,8 +26,9 @@ def loader_threads():
     return [thread for thread in threading.enumerate() if thread.name == "diskreplay-loader"]
 
 
-def workers(dataset, **settings):
-    return DataLoader(dataset, batch_size=None, collate_fn=Batch.to_torch, num_workers=2, **settings)
+def workers(dataset, start="fork"):
+    """The start method is named, because importing TorchRL changes the default."""
+    return DataLoader(dataset, batch_size=None, collate_fn=Batch.to_torch, num_workers=2, multiprocessing_context=start)
 
 
 @pytest.mark.parametrize("prefetch", [0, 3])
@@ -118,7 +119,7 @@ def test_workers_share_the_count_and_never_the_draws(buffer):
 def test_spawned_workers_draw_sequences_by_the_learners_priorities(buffer):
     buffer.update_priorities(buffer.ids, np.arange(1000) < 100)
     dataset = ReplayDataset(buffer, 16, batches=4, length=3)
-    batches = list(Loader(workers(dataset, multiprocessing_context="spawn")))
+    batches = list(Loader(workers(dataset, "spawn")))
     assert len({tuple(batch.ids[:, 0].tolist()) for batch in batches}) == 4
     assert all(batch["obs"].shape == (16, 3) and batch.ids[:, 0].max() < 100 for batch in batches)
 
@@ -132,8 +133,10 @@ def test_a_seed_repeats_the_workers_draws(buffer):
 
 
 def test_a_workers_error_reaches_the_caller(buffer):
+    batches = iter(workers(ReplayDataset(buffer, 5000, batches=1, replace=False)))
     with pytest.raises(NotEnoughDataError):
-        list(workers(ReplayDataset(buffer, 5000, batches=2, replace=False)))
+        next(batches)
+    assert list(batches) == []
 
 
 def test_misuse_is_named(buffer):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from mpe2 import simple_spread_v4
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import nn
@@ -43,9 +44,7 @@ def test_a_rollout_of_several_environments_comes_back(create):
 
 
 def test_groups_of_agents_come_back(create):
-    from mpe2 import simple_spread_v3
-
-    data = rollout(PettingZooWrapper(simple_spread_v3.parallel_env(max_cycles=4), categorical_actions=True), 8)
+    data = rollout(PettingZooWrapper(simple_spread_v4.parallel_env(max_cycles=4), categorical_actions=True), 8)
     buffer = create(fields_for(data))
     assert buffer.fields["reward"] == {"agent": Field((3,), "float32", role="reward")}
     assert_holds(to_tensordict(buffer.get(add_tensordict(buffer, data))), data)

@@ -14,6 +14,8 @@ from diskreplay.integrations.gymnasium import Recorder, VectorRecorder, fields_f
 from tests.integrations.envs import Counter, episode_moves
 
 MODES = ["NextStep", "SameStep", "Disabled"]
+# Importing TorchRL changes the default start method to a slow one.
+forked = partial(AsyncVectorEnv, context="fork")
 COUNTERS = [partial(Counter, 0, 2), partial(Counter, 100)]
 SECOND_ENV = [(100, 101), (101, 102), (102, 103), (103, 104), (104, 105)]
 
@@ -28,7 +30,7 @@ def drive(envs, mode, steps=5, before_step=lambda time: None):
     envs.close()
 
 
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("kind", [SyncVectorEnv, forked])
 @pytest.mark.parametrize("mode", MODES)
 def test_only_real_steps_are_stored(create, kind, mode):
     envs = kind(COUNTERS, autoreset_mode=mode, copy=False)
@@ -86,12 +88,12 @@ def test_recorders_share_a_handle_through_their_streams(create):
 
 def test_recorders_inside_worker_processes(create):
     buffer = create(fields_for(Counter()))
-    drive(AsyncVectorEnv([lambda make=make: Recorder(make(), buffer) for make in COUNTERS]), "NextStep")
+    drive(forked([lambda make=make: Recorder(make(), buffer) for make in COUNTERS]), "NextStep")
     assert episode_moves(buffer) == [[(0, 1), (1, 2)], [(10, 11), (11, 12)], SECOND_ENV]
 
 
 def test_a_stack_inside_worker_processes_is_recognised():
-    envs = AsyncVectorEnv([lambda: FrameStackObservation(Counter(), 3)])
+    envs = forked([lambda: FrameStackObservation(Counter(), 3)])
     assert fields_for(envs)["obs"].stack_axis == 0
     envs.close()
 
