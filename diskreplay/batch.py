@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from diskreplay.errors import ArgumentError
 ATTRIBUTES = ("ids", "steps", "discount", "weights", "probabilities", "mask", "is_first", "step_weights")
 
 
-class Batch(Mapping[str, Any]):
+class Batch(MutableMapping[str, Any]):
     """The stored fields, `next_*`, `terminated` and `truncated`, as arrays that the caller owns.
 
     What the sampler adds are attributes, so that they cannot collide with a field's name.
@@ -47,6 +47,16 @@ class Batch(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
+
+    # PyTorch's DataLoader keeps a mapping's type and attributes only if it can copy and update it.
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._values[key]
+
+    def __copy__(self) -> Batch:
+        return self.map(lambda array: array)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

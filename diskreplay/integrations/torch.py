@@ -21,10 +21,9 @@ _STOP_SECONDS = 5.0
 
 
 class ReplayDataset(IterableDataset[Batch]):
-    """Batches of n drawn from `buffer`. Each `DataLoader` worker makes its own draws, new ones in every pass.
+    """Batches of n drawn from `buffer`, as tensors on the CPU.
 
-    Use `DataLoader(dataset, batch_size=None, collate_fn=Batch.to_torch)`. The default `collate_fn` and `pin_memory`
-    turn a batch into a dict, without `ids` and the other attributes.
+    Use `DataLoader(dataset, batch_size=None)`. Each worker makes its own draws, new ones in every pass.
 
     Args:
         batches: How many a pass yields, over all workers together. None never ends.
@@ -43,7 +42,7 @@ class ReplayDataset(IterableDataset[Batch]):
         first, stride = (0, 1) if worker is None else (worker.id, worker.num_workers)
         sample: Any = self._buffer.sample_sequences if "length" in self._options else self._buffer.sample
         for _ in itertools.count() if self._batches is None else range(first, self._batches, stride):
-            yield sample(self._n, **self._options)
+            yield sample(self._n, **self._options).to_torch()
 
     def __len__(self) -> int:
         if self._batches is None:
@@ -161,10 +160,7 @@ def _moved(batches: Iterator[Batch], device: torch.device, dtype: torch.dtype | 
 
     def move(batch: Batch) -> _Ready:
         if not isinstance(batch, Batch):
-            raise ArgumentError(
-                f"the loader was given a {type(batch).__name__}, not a Batch; a DataLoader needs batch_size=None, "
-                "collate_fn=Batch.to_torch and no pin_memory"
-            )
+            raise ArgumentError(f"the loader was given a {type(batch).__name__}, not a Batch")
         if stream is None:
             return _Ready(batch.to_torch(device, dtype=dtype), device, None)
         with torch.cuda.stream(stream):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -153,7 +154,7 @@ def deliver(batch: Batch, out: Mapping[str, Any] | None) -> Batch:
     if isinstance(out, Batch):
         return out._take_over(batch)
     if out is not None:
-        holder = batch.map(lambda array: array)
+        holder = copy.copy(batch)
         holder._values = dict(out)
         return holder._take_over(batch)
     return batch

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import diskreplay
-from diskreplay import ArgumentError, Batch, NotEnoughDataError
+from diskreplay import ArgumentError, NotEnoughDataError
 from diskreplay.integrations.torch import Loader, ReplayDataset
 from tests.helpers import SCALARS, run_of
 
@@ -28,7 +28,7 @@ def loader_threads():
 
 def workers(dataset, start="fork"):
     """The start method is named, because importing TorchRL changes the default."""
-    return DataLoader(dataset, batch_size=None, collate_fn=Batch.to_torch, num_workers=2, multiprocessing_context=start)
+    return DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context=start)
 
 
 @pytest.mark.parametrize("prefetch", [0, 3])
@@ -146,8 +146,8 @@ def test_misuse_is_named(buffer):
         Loader([], prefetch=-1)
     with pytest.raises(ArgumentError, match="out="):
         ReplayDataset(buffer, 4, out=buffer.sample(4))
-    with pytest.raises(ArgumentError, match="collate_fn"):
-        next(Loader(DataLoader(ReplayDataset(buffer, 4), batch_size=None)))
+    with pytest.raises(ArgumentError, match="dict, not a Batch"):
+        next(Loader([dict(buffer.sample(4))]))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
