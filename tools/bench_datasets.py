@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -28,6 +27,7 @@ from diskreplay import Field
 from diskreplay.formats import export_dataset, import_dataset
 
 FORMATS = ("minari", "d4rl", "zarr")
+COMPRESSED_STEPS = 250_000
 CHUNK_BYTES = 2 << 20
 
 
@@ -40,8 +40,8 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "vectors": Workload((17,), "float32", 1_000_000, 1000),
-    "images": Workload((84, 84, 3), "uint8", 10_000, 500),
-    "one episode": Workload((84, 84, 3), "uint8", 25_000, 25_000),
+    "images": Workload((84, 84, 3), "uint8", 8_000, 500),
+    "one episode": Workload((84, 84, 3), "uint8", 16_000, 16_000),
 }
 
 
@@ -106,7 +106,12 @@ def measure(task: str, format: str, folder: Path) -> dict[str, float]:
         read = time.perf_counter()
         write_alone(folder / "alone", format, arrays)
         return {"read": read - began, "write": time.perf_counter() - read}
-    return {"seconds": time.perf_counter() - began, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return {"seconds": time.perf_counter() - began, "peak": peak_megabytes()}
+
+
+def peak_megabytes() -> float:
+    """Unlike `getrusage`, this does not count the parent's peak."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def in_new_process(task: str, format: str, folder: Path) -> dict[str, float]:
@@ -118,16 +123,34 @@ def compare(name: str, format: str, folder: Path) -> str:
     exported, alone, imported = (in_new_process(task, format, folder) for task in ("export", "alone", "import"))
     for made in (folder / "dataset-v0", folder / "alone", folder / "imported"):
         shutil.rmtree(made) if made.is_dir() else made.unlink()
-    export, write, import_, read = exported["seconds"], alone["write"], imported["seconds"], alone["read"]
-    rates = [f"{WORKLOADS[name].steps / seconds:,.0f}" for seconds in (export, write, import_, read)]
-    cells = [name, format, *rates[:2], f"{write / export:.2f}", f"{exported['peak']:.0f}"]
-    cells += [*rates[2:], f"{read / import_:.2f}", f"{(read + write) / import_:.2f}", f"{imported['peak']:.0f}"]
+    steps, seconds, write = WORKLOADS[name].steps, exported["seconds"], alone["write"]
+    cells = [f"{steps / seconds:,.0f}", f"{steps / write:,.0f}", f"{write / seconds:.2f}", f"{exported['peak']:.0f}"]
+    return row([name, format, *cells, *import_cells(steps, alone, imported)])
+
+
+def compare_compressed(folder: Path) -> str:
+    """Published D4RL files are gzipped and often lack next observations. An export is neither."""
+    export_dataset(folder / "store", folder / "plain", format="d4rl")
+    with h5py.File(folder / "plain") as plain, h5py.File(folder / "dataset-v0", "w") as file:
+        for name in plain.keys() - {"next_observations"}:
+            file.create_dataset(name, data=plain[name][:COMPRESSED_STEPS], compression="gzip")
+    alone, imported = (in_new_process(task, "d4rl", folder) for task in ("alone", "import"))
+    return row(["vectors", "d4rl, gzip", "", "", "", "", *import_cells(COMPRESSED_STEPS, alone, imported)])
+
+
+def import_cells(steps: int, alone: dict[str, float], imported: dict[str, float]) -> list[str]:
+    seconds, read, both = imported["seconds"], alone["read"], alone["read"] + alone["write"]
+    ratios = f"{read / seconds:.2f}", f"{both / seconds:.2f}"
+    return [f"{steps / seconds:,.0f}", f"{steps / read:,.0f}", *ratios, f"{imported['peak']:.0f}"]
+
+
+def row(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, help="where to put the files, about 3 GB at a time")
+    parser.add_argument("--folder", type=Path, help="where to put the files, about 2 GB at a time")
     parser.add_argument("--only", choices=WORKLOADS)
     parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -138,12 +161,14 @@ def main() -> None:
     print("Rates are steps a second. A ratio is diskreplay's rate over that of h5py or zarr alone.\n")
     headings = ["data", "format", "export", "write alone", "ratio", "peak MB"]
     headings += ["import", "read alone", "ratio", "ratio to read + write", "peak MB"]
-    print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    print(row(headings), row(["---"] * len(headings)), sep="\n")
     for name in [arguments.only] if arguments.only else WORKLOADS:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             make_store(Path(folder, "store"), WORKLOADS[name])
             for format in FORMATS:
                 print(compare(name, format, Path(folder)), flush=True)
+            if name == "vectors":
+                print(compare_compressed(Path(folder)), flush=True)
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ def remembering(fetch: Fetch) -> Fetch:
 
 
 def banded(array: Array, band: int) -> Array:
-    """For an array whose rows are compressed `band` at a time: decodes each band once, however the reads fall."""
+    """For an array whose rows are stored `band` at a time: decodes each band once, however the reads fall."""
     row_bytes = max(1, math.prod(array.shape[1:]) * array.dtype.itemsize)
     band = min(band, max(1, _LARGEST_BAND // row_bytes))
     first, held = 0, np.empty(0)

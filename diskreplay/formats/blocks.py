@@ -122,7 +122,7 @@ def _weight(value: Any) -> int:
 
 @contextmanager
 def read_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
-    """Makes the next item on another thread while the caller writes this one."""
+    """Makes the next item on another thread while the caller deals with this one."""
     with ThreadPoolExecutor(1, "diskreplay-read-ahead") as pool:
 
         def ahead() -> Iterator[Item]:

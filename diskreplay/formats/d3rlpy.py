@@ -83,7 +83,7 @@ def _read_episodes(job: Import, file: h5py.File) -> Dataset:
     episodes = (_episode(job, file, index, members[index]) for index in range(count))
     first = next(episodes)
     table = Table(first[0])
-    rows = sum(h5py.h5d.open(file.id, _sized(members[index], index).encode()).shape[0] for index in range(count))
+    rows = hdf5.count_rows(file, (_sized(members[index], index) for index in range(count)))
     blocks = (
         block
         for columns, steps, terminated in itertools.chain([first], episodes)
@@ -110,5 +110,5 @@ def _episode(job: Import, file: h5py.File, index: int, names: list[str]) -> tupl
     terminated = bool(require(arrays, "terminated", f"episode {index} of {job.path}").whole())
     columns = _columns(job, arrays, steps)
     for key, array in arrays.items():
-        job.keep_for_episode(index, "/".join(key), small(job, array))
+        job.keep_for_episode(index, "/".join(key), small(job, key, array))
     return columns, steps, terminated

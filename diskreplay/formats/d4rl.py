@@ -87,13 +87,13 @@ def _resets(observed: Columns, values: dict[Key, Any], stop: int, rows: int) -> 
     return np.asarray(np.any(found, axis=0))
 
 
-def write(path: Path, job: Export) -> None:
+def write(path: Path, job: Export) -> Iterator[int]:
     places = _places(job)
     renamed = {usual: name for name, usual in _NAMES.items()}
     sources = {place: (leaf.path, leaf.field) for leaf, place in places.items()}
     sources |= {next_key(place): (leaf.next_path, leaf.field) for leaf, place in places.items() if leaf.next_path}
     rows, done = job.counts.transitions, 0
-    with hdf5.open_file(path, "w") as file:
+    with hdf5.create(path) as (file, check_writes):
         file.attrs[manifest.NAME] = manifest.Manifest(places, job.metadata).dumps()
         arrays = {
             key: file.create_dataset(renamed.get(place[0]) or "/".join(place), (rows, *field.shape), field.dtype)
@@ -110,6 +110,8 @@ def write(path: Path, job: Export) -> None:
             terminals[span], timeouts[span] = block.terminated, block.timeouts
             start_evicted.extend(piece.episode.start_evicted for piece in pieces if piece.start == 0)
             done = span.stop
+            check_writes()
+            yield len(block)
         if job.counts.start_evicted:
             file["/".join(_START_EVICTED)] = np.frombuffer(start_evicted, bool)
 

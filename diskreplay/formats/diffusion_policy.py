@@ -61,7 +61,7 @@ def _read_foreign(job: Import, found: Hierarchy, ends: NDArray[np.int64]) -> Dat
                 raise FormatError(f"{name!r} has shape {array.shape}, but {_ENDS!r} ends at row {rows:,}")
             arrays[tuple(key)] = array
         else:
-            job.keep((top, *key), small(job, array))
+            job.keep((top, *key), small(job, (top, *key), array))
         if absent := found.absent_chunks(name):
             job.note(f"Chunks that {name!r} lacks, and that zarr reads as its fill value: {absent:,}.")
     for owner, attributes in sorted(found.attributes.items()):
@@ -178,7 +178,7 @@ def _varying_reader(elements: Array, sizes: Array, field: Field) -> Read:
     return read_values
 
 
-def write(path: Path, job: Export) -> None:
+def write(path: Path, job: Export) -> Iterator[int]:
     is_zip = job.destination.suffix.lower() == ".zip"
     folder = path.with_name("unzipped") if is_zip else path
     places, counts = _places(job.leaves), job.counts
@@ -212,10 +212,11 @@ def write(path: Path, job: Export) -> None:
         for writer, values in zip([ends, *marks], [done + 1 + last_rows, *flags], strict=True):
             writer.append(values)
         done += len(block)
+        yield len(block)
     for writer in (*steps.values(), *finals.values(), ends, *marks):
         writer.finish()
     if is_zip:
-        zip_folder(folder, path)
+        yield from (0 for _ in zip_folder(folder, path))
 
 
 def _places(leaves: list[Leaf]) -> dict[Leaf, Key]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from diskreplay import ArgumentError, Buffer, NotEnoughDataError
-from diskreplay.formats.blocks import Block
-from diskreplay.formats.extraction import Piece, extract
+from diskreplay.formats.blocks import read_ahead
+from diskreplay.formats.extraction import extract
 from diskreplay.formats.options import Location, Progress, check_choice, full_path, option
 from diskreplay.formats.selection import EpisodeFilter
 from diskreplay.formats.sinks import Export
@@ -83,9 +84,8 @@ def export_dataset(
             staged(target, overwrite=overwrite, advice=f"pass {option('overwrite')} to replace it") as path,
             chosen.blocks() as blocks,
         ):
-            reported = _reporting(blocks, counts.transitions, progress)
-            job = Export(target, chosen.leaves, chosen.metadata, counts, reported, action, dataset_id, [])
-            module.write(path, job)
+            job = Export(target, chosen.leaves, chosen.metadata, counts, blocks, action, dataset_id, [])
+            _run(module.write(path, job), counts.transitions, progress)
     names = tuple(leaf.name for leaf in chosen.leaves)
     return ExportReport(
         str(target), format, counts.transitions, counts.episodes, counts.cut, counts.start_evicted, names, (*job.notes,)
@@ -97,12 +97,14 @@ def _check_replaceable(target: Path) -> None:
         raise FileExistsError(f"{target} is a folder that is not a dataset, so {option('overwrite')} leaves it alone")
 
 
-def _reporting(
-    blocks: Iterator[tuple[Block, list[Piece]]], total: int, progress: Progress | None
-) -> Iterator[tuple[Block, list[Piece]]]:
+def _run(writing: Generator[int, None, None], total: int, progress: Progress | None) -> None:
+    """A format yields the rows of each block that it has written.
+
+    It works on another thread, so that Ctrl-C never lands inside HDF5 or zarr, which could not then be stopped cleanly.
+    """
     done = 0
-    for block, pieces in blocks:
-        yield block, pieces
-        done += len(block)
-        if progress:
-            progress(done, total)
+    with closing(writing), read_ahead(writing) as written:
+        for rows in written:
+            done += rows
+            if progress and rows:
+                progress(done, total)

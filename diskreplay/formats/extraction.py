@@ -16,8 +16,9 @@ from diskreplay.formats.blocks import Block, BlockSize, lookup, read_ahead
 from diskreplay.formats.options import Location
 from diskreplay.formats.selection import EpisodeFilter, choose_fields
 
-_MAPPED_BYTES = 48 << 20
-_MAPPED_AROUND_A_READ = 128 << 10
+_MAPPED_BYTES = 64 << 20
+_MAPPED_AROUND_A_PIECE = 4 << 20  # a huge page of rows, and one of data
+_MAPPED_AROUND_A_STEP = 192 << 10  # less, as the steps of a stream lie together in runs
 _MOST_PIECES = 4096
 
 
@@ -100,8 +101,9 @@ class _Pages(ExitStack):
     def split(self, pieces: list[Piece]) -> Iterator[tuple[list[Piece], NDArray[np.int64]]]:
         """Parts that are small enough to read. The steps of one of many parallel streams lie on many pages."""
         ids = np.concatenate([episode.ids[start:stop] for episode, start, stop in pieces])
-        gaps = np.diff(np.sort(ids)) * self._step_bytes
-        cost = self._step_bytes + int(np.minimum(gaps, self._step_bytes + _MAPPED_AROUND_A_READ).sum())
+        if_dense = _MAPPED_AROUND_A_PIECE + int(np.ptp(ids) + 1) * self._step_bytes
+        if_sparse = len(pieces) * _MAPPED_AROUND_A_PIECE + len(ids) * (self._step_bytes + _MAPPED_AROUND_A_STEP)
+        cost = min(if_dense, if_sparse)
         if cost > _MAPPED_BYTES and len(ids) > 1:
             for half in _halves(pieces):
                 yield from self.split(half)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from diskreplay.formats.tables import Arrays
 _MOST_MEMBERS = 100_000
 _MOST_DEPTH = 16
 _METADATA_CACHE = 1 << 20
+_CHUNK_CACHE = 1 << 20
 
 
 def is_hdf5(path: Path) -> bool:
@@ -28,13 +31,53 @@ def is_hdf5(path: Path) -> bool:
 
 
 def top_names(path: Path) -> set[str]:
-    with open_file(path, "r") as file:
+    with _open(path, "r") as file:
         return set(file)
 
 
-def open_file(path: Path, mode: str) -> h5py.File:
-    # Reads are aligned to chunks, so a chunk cache for each of many arrays would only take memory.
-    file = h5py.File(path, mode, rdcc_nbytes=0)
+@contextmanager
+def create(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """A new file, and a function to call now and then, which raises OSError once a write has failed."""
+    with _Output(path, "x+") as output:
+        try:
+            with _open(output, "w") as file:
+                yield file, output.check
+        finally:
+            output.check()
+
+
+class _Output(io.FileIO):
+    """After a failed write HDF5 goes on with errors that it can only print, and may crash, so it is never told."""
+
+    _error: OSError | None = None
+
+    def check(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content)
+        with self._noting_failure():
+            while rest:
+                rest = rest[super().write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting_failure():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._error = error
+
+
+def _open(path: Path | _Output, mode: str) -> h5py.File:
+    # Reads are aligned to chunks, so each array's cache need only hold one.
+    file = h5py.File(path, mode, rdcc_nbytes=_CHUNK_CACHE)
     # The cache of metadata grows with the episodes, and takes many times the size that it counts.
     cache = file.id.get_mdc_config()
     cache.set_initial_size, cache.initial_size = True, _METADATA_CACHE
@@ -46,7 +89,7 @@ def open_file(path: Path, mode: str) -> h5py.File:
 def open_dataset(job: Import, path: Path) -> h5py.File:
     if not path.is_file() or not is_hdf5(path):
         raise FormatError(f"{path} is not an HDF5 file")
-    file = job.files.enter_context(open_file(path, "r"))
+    file = job.files.enter_context(_open(path, "r"))
     # All links are checked before any is followed, because a soft link may lead through an external one.
     external = file.id.links.visit(
         lambda name, link: None if link.type in (h5l.TYPE_HARD, h5l.TYPE_SOFT) else name, info=True
@@ -59,6 +102,11 @@ def open_dataset(job: Import, path: Path) -> h5py.File:
 def numbered(group: h5py.Group, prefix: str) -> list[str]:
     pattern = re.compile(rf"{prefix}\d+")
     return sorted(filter(pattern.fullmatch, group), key=lambda name: int(name.removeprefix(prefix)))
+
+
+def count_rows(file: h5py.File, names: Iterable[str]) -> int:
+    """The totals that a dataset notes may be out of date."""
+    return sum(h5d.open(file.id, name.encode()).shape[0] for name in names)
 
 
 def arrays_in(job: Import, group: h5py.Group, where: str = "", only: list[str] | None = None) -> Arrays:
@@ -112,5 +160,4 @@ def _array(name: str, dataset: Any) -> Array:
         return values
 
     array = Array(name, shape, dtype, fetch)
-    is_compressed = layout.get_layout() == h5d.CHUNKED and layout.get_nfilters() and dtype.kind != "O"
-    return banded(array, layout.get_chunk()[0]) if is_compressed else array
+    return banded(array, layout.get_chunk()[0]) if layout.get_layout() == h5d.CHUNKED and dtype.kind != "O" else array

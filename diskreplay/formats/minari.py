@@ -62,7 +62,7 @@ def read(job: Import) -> Dataset:
     if first is None:
         raise FormatError(f"{job.path} holds no transitions")
     table = Table(first[0])
-    rows = int(described.get("total_steps") or sum(len(file[name]["rewards"]) for name in names))
+    rows = hdf5.count_rows(file, (f"{name}/terminations" for name in names))
     dataset = Dataset(table.fields, rows, _blocks(job, table, itertools.chain([first], episodes)))
     if manifest.NAME in described and not job.skips(manifest.NAME):
         return manifest.restored(job, dataset, manifest.loads(described[manifest.NAME]))
@@ -98,7 +98,7 @@ def _episodes(
         usual = {"observations": "obs", "next_observations": "next_obs", "actions": "action", "rewards": "reward"}
         columns = to_columns(job, arrays, steps, usual)
         for key, array in arrays.items():
-            job.keep_for_episode(index, "/".join(key), small(job, array))
+            job.keep_for_episode(index, "/".join(key), small(job, key, array))
         yield columns, terminations, truncations
 
 
@@ -142,7 +142,7 @@ def _decoding_images(array: Array, space: Any, key: Key) -> Array:
     return Array(array.name, (array.shape[0], *shape), np.dtype(np.uint8), decode)
 
 
-def write(path: Path, job: Export) -> None:
+def write(path: Path, job: Export) -> Iterator[int]:
     dataset_id, places = _dataset_id(job), place_fields(job, "Minari")
     for leaf, place in places.items():
         if leaf.field.nbytes is None and leaf.field.dtype is not str:
@@ -156,12 +156,15 @@ def write(path: Path, job: Export) -> None:
     }
     texts = {leaf: spaces.TextSeen() for leaf in places if leaf.field.dtype is str}
     (path / "data").mkdir(parents=True)
-    with hdf5.open_file(path / "data/main_data.hdf5", "w") as file:
+    with hdf5.create(path / "data/main_data.hdf5") as (file, check_writes):
         writer = _EpisodeWriter(file, names, "reward" in tree, job.counts.start_evicted > 0)
         for block, pieces in job.blocks:
             for leaf, seen in texts.items():
                 _check_text(leaf, block, seen)
-            writer.write(block, pieces)
+            for rows, piece in _rows_of(pieces):
+                writer.write(block.rows(rows), piece)
+                check_writes()
+            yield len(block)
     described = {
         **_passed_on(job.metadata),
         "dataset_id": dataset_id,
@@ -220,35 +223,37 @@ def _check_text(leaf: Leaf, block: Block, seen: spaces.TextSeen) -> None:
         raise cannot_hold("Minari", [leaf], "text in HDF5 has no NUL and no lone surrogate")
 
 
+def _rows_of(pieces: list[Piece]) -> Iterator[tuple[slice, Piece]]:
+    row = 0
+    for piece in pieces:
+        yield slice(row, row := row + piece.stop - piece.start), piece
+
+
 class _EpisodeWriter:
     def __init__(self, file: h5py.File, names: dict[Leaf, str], has_reward: bool, marks_starts: bool) -> None:
         self._file, self._names, self._has_reward = file, list(names.items()), has_reward
         self._marks_starts, self._count = marks_starts, 0
         self._arrays: dict[str, h5py.Dataset] = {}
 
-    def write(self, block: Block, pieces: list[Piece]) -> None:
-        row, timeouts = 0, block.timeouts
-        for episode, start, stop in pieces:
-            if start == 0:
-                self._group, self._arrays = self._file.create_group(f"episode_{self._count}"), {}
-                self._group.attrs.update(id=self._count, total_steps=len(episode))
-                if self._marks_starts:
-                    self._group.attrs["start_evicted"] = episode.start_evicted
-                self._count += 1
-            rows, steps = slice(row, row + stop - start), len(episode)
-            for leaf, name in self._names:
-                if leaf.next_path is None:
-                    self._put(name, steps, start, block.values[leaf.path][rows])
-                elif start == 0:
-                    first = block.values[leaf.path][row : row + 1]
-                    self._put(name, steps + 1, 0, join([first, block.values[leaf.next_path][rows]]))
-                else:
-                    self._put(name, steps + 1, start + 1, block.values[leaf.next_path][rows])
-            self._put("terminations", steps, start, block.terminated[rows])
-            self._put("truncations", steps, start, timeouts[rows])
-            if not self._has_reward:
-                self._put("rewards", steps, start, np.zeros(stop - start, np.float32))
-            row = rows.stop
+    def write(self, block: Block, piece: Piece) -> None:
+        start, steps = piece.start, len(piece.episode)
+        if start == 0:
+            self._group, self._arrays = self._file.create_group(f"episode_{self._count}"), {}
+            self._group.attrs.update(id=self._count, total_steps=steps)
+            if self._marks_starts:
+                self._group.attrs["start_evicted"] = piece.episode.start_evicted
+            self._count += 1
+        for leaf, name in self._names:
+            if leaf.next_path is None:
+                self._put(name, steps, start, block.values[leaf.path])
+            elif start == 0:
+                self._put(name, steps + 1, 0, join([block.values[leaf.path][:1], block.values[leaf.next_path]]))
+            else:
+                self._put(name, steps + 1, start + 1, block.values[leaf.next_path])
+        self._put("terminations", steps, start, block.terminated)
+        self._put("truncations", steps, start, block.timeouts)
+        if not self._has_reward:
+            self._put("rewards", steps, start, np.zeros(len(block), np.float32))
 
     def _put(self, name: str, total: int, start: int, values: Any) -> None:
         if isinstance(values, list):

@@ -65,6 +65,6 @@ def _transitions(rows: Block, lacking: list[Key], tally: Tally) -> Block:
     steps.truncated |= reaches_final & rows.truncated[following]
     steps.last |= reaches_final
     tally.repeated += int(repeats.sum())
-    tally.final_rows += int(reaches_final.sum())
+    tally.final_rows += int(is_final.sum())
     tally.lone_rows += int(is_final.sum() - reaches_final.sum())
     return steps

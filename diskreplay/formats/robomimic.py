@@ -35,7 +35,7 @@ def read(job: Import) -> Dataset:
     demonstrations = (_demonstration(job, data[name], index, name) for index, name in enumerate(names))
     first = next(demonstrations)
     table = Table(first[0])
-    rows = int(data.attrs.get("total") or sum(len(data[name]["actions"]) for name in names))
+    rows = hdf5.count_rows(file, (f"data/{name}/actions" for name in names))
     blocks = (
         block
         for columns, steps, terminated in itertools.chain([first], demonstrations)
@@ -58,7 +58,7 @@ def _demonstration(job: Import, group: h5py.Group, index: int, name: str) -> tup
     for attribute, value in hdf5.attributes(job, group, ("num_samples",)):
         job.keep_for_episode(index, attribute, value)
     for key, array in arrays.items():
-        job.keep_for_episode(index, "/".join(key), small(job, array))
+        job.keep_for_episode(index, "/".join(key), small(job, key, array))
     if job.ends is not None:
         return columns, steps, job.ends == "terminated"
     dones = columns.get(("dones",))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -47,9 +48,11 @@ class Import:
     _by_episode: dict[str, list[Any]] = field(default_factory=dict)
     _skipped: set[str] = field(default_factory=set)
     _metadata_bytes: int = 0
+    _bytes_by_name: Counter[str] = field(default_factory=Counter)
 
     def skips(self, name: str) -> bool:
-        matches = [given for given in self.skip if f"{name}/".startswith(f"{given}/")]
+        """A name stands also for what is nested under it, and for its next value."""
+        matches = [given for given in self.skip if f"{name}/".startswith((f"{given}/", f"next_{given}/"))]
         self._skipped.update(matches)
         return bool(matches)
 
@@ -64,8 +67,12 @@ class Import:
     def reserve(self, name: str, size: int) -> None:
         """Metadata is held in memory, so there is a limit to it."""
         self._metadata_bytes += size
+        self._bytes_by_name[name] += size
         if self._metadata_bytes > MAX_METADATA_BYTES:
-            raise refuse(name, f"takes the store's metadata past {MAX_METADATA_BYTES:,} bytes")
+            raise refuse(
+                self._bytes_by_name.most_common(1)[0][0],
+                f"takes the store's metadata past {MAX_METADATA_BYTES:,} bytes",
+            )
 
     def keep(self, key: Key, value: Any, name: str | None = None) -> None:
         """Put a value into the store's metadata, under nested keys."""

@@ -16,6 +16,8 @@ from diskreplay.formats.options import option
 from diskreplay.formats.pairing import REPEATS
 from diskreplay.formats.sources import Dataset
 
+_MOST_BLOCKS_SEEN = 8
+
 
 def stacked(dataset: Dataset, depth: int | None) -> Dataset:
     fields, blocks = dict(dataset.fields), dataset.blocks
@@ -25,13 +27,13 @@ def stacked(dataset: Dataset, depth: int | None) -> Dataset:
         keys = [key for key in observations if key[0] == "obs"] or [key for key in observations if key[0] != "infos"]
         if not keys:
             raise ArgumentError(f"{option('frame_stack')} needs observations of a fixed shape; the dataset marks none")
-        seen = list(itertools.islice(blocks, 1))
+        seen = _until_change(blocks, keys)
         blocks = itertools.chain(seen, blocks)
         for key in keys:
             field = fields[key]
             if field.stack_axis is not None and field.shape[field.stack_axis] == depth:
                 continue
-            axis = _stack_axis(seen[0].values[key], seen[0].values[next_key(key)], depth) if seen else None
+            axis = _stack_axis(key, seen, depth)
             if axis is None:
                 stackers[key] = _Stacker(depth, dataset.pads_with_zeros)
                 fields[key] = dataclasses.replace(field, shape=(depth, *field.shape), stack_axis=0)
@@ -54,13 +56,30 @@ def _stacking(blocks: Iterator[Block], stackers: dict[Key, _Stacker], rows: int)
             yield block
 
 
-def _stack_axis(values: NDArray[Any], following: NDArray[Any], depth: int) -> int | None:
+def _until_change(blocks: Iterator[Block], keys: list[Key]) -> list[Block]:
+    """The first blocks, as far as it takes to see every observation change. A still picture shows no shift."""
+    seen, still = [], keys
+    for block in itertools.islice(blocks, _MOST_BLOCKS_SEEN):
+        seen.append(block)
+        if not (still := [key for key in still if not _changes(block, key).any()]):
+            break
+    return seen
+
+
+def _changes(block: Block, key: Key) -> Flags:
+    return differ(block.values[key], block.values[next_key(key)])
+
+
+def _stack_axis(key: Key, seen: list[Block], depth: int) -> int | None:
     """The first or last axis, if along it every observation that changes is shifted by one frame."""
-    changes = differ(values, following)
-    for axis in (1, values.ndim - 1) if values.ndim > 1 and depth > 1 and changes.any() else ():
+    block = next((block for block in seen if _changes(block, key).any()), None)
+    if block is None:
+        return None
+    values, following = block.values[key], block.values[next_key(key)]
+    for axis in (1, values.ndim - 1) if values.ndim > 1 and depth > 1 else ():
         if values.shape[axis] == depth:
             old, new = np.moveaxis(values, axis, 1)[:, 1:], np.moveaxis(following, axis, 1)[:, :-1]
-            if not differ(old, new)[changes].any():
+            if not differ(old, new)[_changes(block, key)].any():
                 return axis - 1
     return None
 

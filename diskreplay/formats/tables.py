@@ -52,12 +52,12 @@ def to_columns(job: Import, arrays: Arrays, rows: int, names: Mapping[str, str])
 
 def keep_as_metadata(job: Import, arrays: Arrays) -> None:
     for key, array in arrays.items():
-        job.keep(key[1:] if key[0] == "metadata" and len(key) > 1 else key, small(job, array), array.name)
+        job.keep(key[1:] if key[0] == "metadata" and len(key) > 1 else key, small(job, key, array), array.name)
 
 
-def small(job: Import, array: Array) -> Any:
-    """The values of an array that is to become metadata."""
-    job.reserve(array.name, 16 * math.prod(array.shape))
+def small(job: Import, key: Key, array: Array) -> Any:
+    """The values of an array that is to become metadata, if there is room for it."""
+    job.reserve("/".join(key), 16 * math.prod(array.shape))
     return array.whole()
 
 

@@ -160,14 +160,17 @@ class Writer:
         values, count = join(self._waiting), stop - self._written
         if stop > self._array.shape[0]:
             self._array.resize((stop, *self._array.shape[1:]))
-        self._array[self._written : stop] = values[:count]
+        for start in range(0, count, self._chunk):  # given several, zarr goes on with the rest after one has failed
+            chunk = values[start : min(start + self._chunk, count)]
+            self._array[self._written + start : self._written + start + len(chunk)] = chunk
         self._waiting, self._written = [values[count:].copy()] if count < len(values) else [], stop
 
 
-def zip_folder(folder: Path, archive_path: Path) -> None:
-    """Moves the files into a zip, so that the disk holds each only once. Chunks are compressed already."""
+def zip_folder(folder: Path, archive_path: Path) -> Iterator[Path]:
+    """Moves the files into a zip one by one, so that the disk holds each only once. Chunks are compressed already."""
     with zipfile.ZipFile(archive_path, "x") as archive:
         for parent, _, names in os.walk(folder):
             for file in (Path(parent, name) for name in sorted(names)):
                 archive.writestr(zipfile.ZipInfo.from_file(file, file.relative_to(folder)), file.read_bytes())
                 file.unlink()
+                yield file

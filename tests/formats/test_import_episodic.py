@@ -113,11 +113,11 @@ def test_infos_that_differ_between_episodes_can_be_skipped(tmp_path, infos):
     assert imported(dataset, skip=["infos/t"])[0].transitions == 3
 
 
-def robomimic(path, with_next=True, with_obs=True):
+def robomimic(path, with_next=True, with_obs=True, padding=""):
     with h5py.File(path, "w") as file:
         for number, dones in ((10, [0, 1, 0]), (2, [0, 1, 1])):
             demo = file.create_group(f"data/demo_{number}")
-            demo.attrs.update(num_samples=3, model_file=f"<xml {number}/>")
+            demo.attrs.update(num_samples=3, model_file=f"<xml {number}/>" + padding)
             demo.update(actions=line(0, 3), rewards=np.array(dones), dones=dones, states=line(number, 3))
             for name, shift in (("obs", 0), ("next_obs", 1))[: with_obs + with_next]:
                 demo[f"{name}/eef"] = line(number + shift, 3)
@@ -154,9 +154,9 @@ def test_robomimic_without_next_observations(tmp_path, with_obs, ends, counts):
 
 
 def test_too_much_metadata_names_what_to_skip(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_METADATA_BYTES", 80)
+    monkeypatch.setattr(sources, "MAX_METADATA_BYTES", 1000)
     with pytest.raises(FormatError, match=r"'model_file' takes the store's metadata past.*--skip"):
-        imported(robomimic(tmp_path / "demo.hdf5"))
+        imported(robomimic(tmp_path / "demo.hdf5", padding=" " * 500))
     assert imported(tmp_path / "demo.hdf5", skip=["model_file"])[0].episodes == 2
 
 

@@ -45,6 +45,7 @@ def test_a_run_of_terminals_loses_no_row(file, any_blocks):
     report, store = imported(write_hdf5(file, CLEAN | {"terminals": flags(8, 1, 2, 3), "timeouts": flags(8, 2, 4)}))
     assert story(store) == ["10>11 11>11 terminated", "12>12 terminated", "20>20 terminated", "30>31 31>32 cut"]
     assert "one row" in report.notes[0]
+    assert report.transitions + report.final_rows == 8
 
 
 @pytest.mark.parametrize(
@@ -155,8 +156,9 @@ def test_frames_become_stacks(file, any_blocks):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_stacks_stay_as_they_are(file, axis):
-    stacks = np.stack([np.arange(8)[:, None] + [shift, 50 + shift] for shift in range(4)], 1 + axis)
+def test_stacks_stay_as_they_are(file, axis, any_blocks):
+    frames = np.maximum(np.arange(11), 5)[:, None] + [0, 50]  # nothing moves at first
+    stacks = np.stack([frames[shift : shift + 8] for shift in range(4)], 1 + axis)
     expected = everything(imported(write_hdf5(file, CLEAN | {"observations": stacks}), "plain")[1])
     _, store = imported(file, frame_stack=4)
     assert setting(store, "fields")["obs"].stack_axis == axis
