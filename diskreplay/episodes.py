@@ -17,6 +17,7 @@ from diskreplay.storage.home import Home
 from diskreplay.storage.source import FrozenSource
 
 _BLOCK = 1 << 15
+_BLOCKS_MAPPED = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,9 @@ def _walk(source: FrozenSource, writers: set[int], own_open: set[int], reverse: 
     view, direction = source.view(), -1 if reverse else 1
     columns = reward_columns(view.layout)
     try:
-        for start in range(view.first, view.head, _BLOCK)[::direction]:
+        for done, start in enumerate(range(view.first, view.head, _BLOCK)[::direction], 1):
+            if done % _BLOCKS_MAPPED == 0:
+                view.unmap_rows()
             rows = scan.headers(view, start, min(start + _BLOCK, view.head))
             is_first = rows["flags"] & scan.FIRST_FLAG != 0
             begins = is_first | (np.arange(len(rows)) - rows["back"] < view.first - start)

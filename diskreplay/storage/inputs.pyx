@@ -123,7 +123,7 @@ cdef class Slot:
         cdef int64_t row
         if rows < 0:
             value = [value]
-        elif isinstance(value, (str, bytes, Mapping)) or count_rows(value) != rows:
+        elif isinstance(value, (str, bytes)) or hasattr(value, "keys") or count_rows(value) != rows:
             raise FieldError(f"field {self.name!r}: expected a list of {rows} values, got {reprlib.repr(value)}")
         blobs = [values.to_blob(self.name, value[row], self.field) for row in range(len(value))]
         cdef cnp.ndarray spans = np.empty((len(blobs), 2), np.int64)

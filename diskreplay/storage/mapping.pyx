@@ -4,7 +4,7 @@ import os
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.errno cimport errno
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.mman cimport MADV_DONTNEED, MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
 from posix.resource cimport getrusage, rusage
 
 cdef extern from * nogil:
@@ -41,6 +41,10 @@ cdef class Mapping:
         if self.start != NULL:
             with nogil:
                 munmap(self.start, max(self.size, 1))
+
+    def unmap_pages(self):
+        """They stay cached, and come back at the next touch."""
+        madvise(self.start, self.size, MADV_DONTNEED)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.start, self.size, True, flags)

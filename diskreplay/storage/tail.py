@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from diskreplay.errors import ArgumentError
@@ -19,7 +18,6 @@ from diskreplay.storage.chunks import (
     trim,
 )
 from diskreplay.storage.control import Word
-from diskreplay.storage.files import MissingFileError
 from diskreplay.storage.records import MAX_CHUNK_ROWS
 
 if TYPE_CHECKING:
@@ -90,17 +88,16 @@ class TailKeeper:
         with store.append_lock:
             if is_new := control[Word.WRITABLE] in (0, full):
                 self.begin_chunk(rows, data_bytes, streams)
-            tail = Tail(store, read_header(store.home.chunks, store.home.settings.uid, control[Word.WRITABLE]))
-        if is_new and tail.header.parent_data_size != UNKNOWN:
-            self._trim_parent(tail.header)
-        return tail
+            header = read_header(store.home.chunks, store.home.settings.uid, control[Word.WRITABLE])
+            if is_new and header.parent_data_size != UNKNOWN:
+                self._trim_parent(header)  # under the lock, so that no flush has begun to seal it
+            return Tail(store, header)
 
     def _trim_parent(self, header: Header) -> None:
         """Give back the space that was allocated ahead. Sealing would too, but the flush may lag."""
         home = self._store.home
-        with suppress(MissingFileError):  # evicted already
-            rows = header.first - read_header(home.chunks, header.uid, header.parent).first
-            trim(home.chunks, header.parent, rows * home.layout.row_size, header.parent_data_size)
+        rows = header.first - read_header(home.chunks, header.uid, header.parent).first
+        trim(home.chunks, header.parent, rows * home.layout.row_size, header.parent_data_size)
 
     def flush_before(self, first: int) -> None:
         """Make the eviction of ids below `first` durable, as far as they are evicted."""

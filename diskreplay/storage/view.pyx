@@ -69,6 +69,13 @@ cdef class View:
         free(self.mapped)
         free(self.firsts)
 
+    def unmap_rows(self):
+        """For a long pass, whose rows would otherwise all count as the process's resident memory."""
+        cdef Chunk chunk
+        for chunk in self.chunks:
+            if chunk.rows is not None:
+                chunk.rows.unmap_pages()
+
     cdef int64_t chunk_of(self, int64_t id) noexcept nogil:
         # Chunks are mostly of one size, so a guess is nearly always right.
         cdef int64_t low = 0, size = self.count, half
