@@ -32,8 +32,11 @@ class Child:
     def start_step(self):
         self._pipe.send(True)
 
+    def has_result(self, timeout=0):
+        return self._pipe.poll(timeout)
+
     def result(self):
-        assert self._pipe.poll(PATIENCE_SECONDS), "the child hangs"
+        assert self.has_result(PATIENCE_SECONDS), "the child hangs"
         value, failure = self._pipe.recv()
         assert failure is None, failure
         return value

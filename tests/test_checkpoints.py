@@ -187,7 +187,6 @@ def test_actors_and_learners_go_on_while_a_checkpoint_waits_for_the_disk(path):
     with diskreplay.create(path, capacity=10_000, alpha=1, fields=SCALARS) as buffer, ThreadPoolExecutor(1) as pool:
         with Child(lambda: (buffer.add(step(0, terminated=True)) for _ in itertools.count())) as actor:
             actor.step()
-            buffer._session.background.stop()  # its syncs would come from another thread
             with patches.listening(["fsync"], at_each_sync):
                 checkpoint = buffer.checkpoint("a")
         assert checkpoint.ids == range(1) and len(added) >= 5

@@ -103,11 +103,11 @@ def test_verify_finds_nothing_in_a_store_that_others_open_write_and_close(store)
                 buffer.extend(run_of(0, 70))
                 buffer.sample(1)
                 buffer.restore() if turn % 4 == 3 else buffer.checkpoint(str(turn), keep=2)
-        yield buffer.path.with_name("done").touch()
+        yield
 
     with Child(write) as child:
         child.start_step()
-        while not store.with_name("done").exists():
+        while not child.has_result():
             assert diskreplay.verify(store) == []
         child.result()
 

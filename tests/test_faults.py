@@ -181,7 +181,7 @@ def test_priorities_are_flushed_although_another_process_died_flushing_them(path
 
 def test_a_failed_background_write_is_warned_of_and_raised_by_the_next_flush(path, eager_background, monkeypatch):
     def fsync(descriptor):
-        if failures:
+        if failures and Path(f"/proc/self/fd/{descriptor}").resolve().is_relative_to(path):
             raise OSError(failures.pop(), "injected")
 
     failures = [errno.EIO, errno.ENOSPC]

@@ -203,7 +203,7 @@ def test_a_newcomer_does_not_rely_on_a_writer_that_fails_while_closing(path, mon
     def abandon_slowly(store):
         if not started:
             started.append(child.start_step())
-            child._pipe.poll(0.3)  # a chance to come in, which it must not get
+            child.has_result(0.3)  # a chance to come in, which it must not get
         abandon(store)
 
     replace, abandon, started = Folder.replace, Store.abandon, []

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from diskreplay.errors import DamagedStoreError
 from diskreplay.storage import locks, masses, records, recovery, scan
-from diskreplay.storage.chunks import HEADER_BYTES, UNKNOWN, file_names, list_serials, read_header
+from diskreplay.storage.chunks import UNKNOWN, file_names, list_serials, read_header, trim
 from diskreplay.storage.control import CONTROL_BYTES, Control, SharedLock, Word
 from diskreplay.storage.files import FullDiskError
 from diskreplay.storage.home import Home
@@ -141,8 +141,7 @@ class Flusher:
         entries = np.flatnonzero(back > np.arange(len(back)))
         del view
         if data_size != UNKNOWN:
-            home.chunks.shorten(rows_file, HEADER_BYTES + len(ids) * home.layout.row_size)
-            home.chunks.shorten(data_file, data_size)
+            trim(home.chunks, entry.serial, len(ids) * home.layout.row_size, data_size)
         digests = home.chunks.digest(rows_file), home.chunks.digest(data_file)
         home.chunks.sync(rows_file)
         home.chunks.sync(data_file)

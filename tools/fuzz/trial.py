@@ -1,4 +1,4 @@
-"""One trial: damage a specimen, and make every kind of call on it. Each gives a result or one of the stated errors."""
+"""One trial: damage a specimen, and use it in one way. Each call gives a result or one of the stated errors."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 MOST_FILE_BYTES = 256 << 20
 MOST_MEMORY_BYTES = 1 << 30
 
+_WAYS_TO_OPEN: list[dict[str, Any] | None] = [{}, {}, {"readonly": True}, {"checkpoint": "saved"}, None]  # or to repair
+
 
 def limit_this_process() -> None:
     """Turns a huge allocation, in memory or on disk, into an error that fails the trial."""
@@ -33,22 +35,22 @@ def limit_this_process() -> None:
 
 def run(folder: Path, stores: list[Files], data: bytes) -> None:
     choices, path = edits.Choices(data), folder / "trial" / "store"
-    same_boot = choices.below(2)
+    same_boot, options = choices.below(2), choices.among(_WAYS_TO_OPEN)
     for name, content in edits.damage(choices.among(stores), choices).items():
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (path / name).write_bytes(content)
     if same_boot:
         _attempt(_vouch_for_control, path)
     with patch("os.fsync", lambda descriptor: None), patch("diskreplay.background.Background.start"):
-        _attempt(diskreplay.verify, path)
-        if _attempt(diskreplay.repair, path, path.with_name("repaired")) is not None:
-            assert diskreplay.verify(path.with_name("repaired")) == []
-        for options in ({"readonly": True}, {"checkpoint": "saved"}, {}):
-            if (buffer := _attempt(diskreplay.open, path, seed=0, **options)) is not None:
-                _read(buffer)
-                if not buffer.readonly:
-                    _write(buffer)
-                _attempt(buffer.close)
+        if options is None:
+            _attempt(diskreplay.verify, path)
+            if _attempt(diskreplay.repair, path, path.with_name("repaired")) is not None:
+                assert diskreplay.verify(path.with_name("repaired")) == []
+        elif (buffer := _attempt(diskreplay.open, path, seed=0, **options)) is not None:
+            _read(buffer)
+            if not buffer.readonly:
+                _write(buffer)
+            _attempt(buffer.close)
     shutil.rmtree(path.parent)
 
 

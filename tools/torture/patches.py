@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,13 +36,13 @@ def small_store() -> Iterator[None]:
 
 @contextmanager
 def listening(calls: Iterable[str], listener: Listener) -> Iterator[None]:
-    """Tell the listener before each of these calls, except those that it makes itself. It may raise in their place."""
-    inside = False
+    """Tell the listener before each such call of this thread, except its own. It may raise in the call's place."""
+    inside, thread = False, threading.get_ident()
 
     def wrap(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
         def call(*given: Any, **named: Any) -> Any:
             nonlocal inside
-            if not inside:
+            if not inside and threading.get_ident() == thread:
                 inside = True
                 try:
                     listener(name, given)
