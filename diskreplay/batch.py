@@ -139,6 +139,9 @@ def _apply(value: Any, convert: Callable[[NDArray[Any]], Any]) -> Any:
 def _refill(old: Any, new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return {key: _refill(old.get(key), member) for key, member in new.items()}
+    if isinstance(old, list) and isinstance(new, list):
+        old[:] = new
+        return old
     both = old is not new and isinstance(old, np.ndarray) and isinstance(new, np.ndarray)
     if both and (old.shape, old.dtype, old.flags.writeable) == (new.shape, new.dtype, True):
         old[...] = new

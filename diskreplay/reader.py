@@ -142,6 +142,8 @@ class Reader(Handle):
         """`get_sequences` from steps drawn as by `sample`. With `"full"`, only windows that fit are drawn."""
         options = _options(n_step, random_n_step, gamma, returns_to_go, fields, out)
         shape = _shape(length, burn_in, boundary)
+        if returns_to_go and boundary == "cross":
+            raise ArgumentError("returns_to_go excludes boundary='cross', which can run into an unfinished episode")
         return self._sample(n, shape, beta, prioritized, replace, finished or returns_to_go, options)
 
     def epoch(

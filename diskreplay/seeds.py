@@ -22,38 +22,41 @@ def _derive(seed: int | None, *key: int) -> int:
 
 
 class PickledSeed(NamedTuple):
-    seed: int
+    seed: int | None
     nonce: int
 
     def load(self) -> Seeds:
         """The same pickle may be loaded more than once."""
+        if self.seed is None:
+            return Seeds.from_user(None)
         _loads[self.nonce] += 1
         return Seeds(_derive(self.seed, _RELOAD, _loads[self.nonce]))
 
 
 class Seeds:
-    def __init__(self, seed: int) -> None:
-        self._seed, self._copies = seed, 0
+    def __init__(self, seed: int, repeatable: bool = True) -> None:
+        self._seed, self._copies, self._repeatable = seed, 0, repeatable
         self.random = Random(np.random.SeedSequence(seed))
 
     @classmethod
     def from_user(cls, seed: int | None) -> Seeds:
         if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise ArgumentError(f"seed must be None or an integer that is not negative, not {seed!r}")
-        return cls(_derive(None if seed is None else int(seed)))
+        return cls(_derive(None if seed is None else int(seed)), repeatable=seed is not None)
 
     def resumed(self, join_number: int) -> Seeds:
-        return Seeds(_derive(self._seed, _RESUME, join_number))
+        return Seeds(_derive(self._seed, _RESUME, join_number), self._repeatable)
 
     def count_copy(self) -> int:
         self._copies += 1
         return self._copies
 
     def last_copy(self) -> Seeds:
-        return Seeds(_derive(self._seed, _COPY, self._copies))
+        return Seeds(_derive(self._seed, _COPY, self._copies), self._repeatable)
 
     def pickled(self) -> PickledSeed:
-        return PickledSeed(_derive(self._seed, _COPY, self.count_copy()), secrets.randbits(64))
+        seed = _derive(self._seed, _COPY, self.count_copy())
+        return PickledSeed(seed if self._repeatable else None, secrets.randbits(64))
 
     def record(self) -> RandomRecord:
         state = self.random.generator.bit_generator.state

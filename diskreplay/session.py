@@ -28,6 +28,8 @@ from diskreplay.storage.tail import TailKeeper
 from diskreplay.storage.tracks import Stream
 from diskreplay.storage.values import infer_fields
 
+_UNSAMPLED_ROWS = 1 << 15  # with this many added since the last draw, the handle is only filling the store
+
 
 class Address(NamedTuple):
     """Enough to open a handle again in another process."""
@@ -68,7 +70,7 @@ class Writing:
 
     def stream_records(self) -> list[StreamRecord]:
         streams = self.appender.streams if self.appender else {}
-        return [StreamRecord(env, s.last_id, s.ended, f"{s.fingerprint:x}") for env, s in streams.items()]
+        return [StreamRecord(env, s.last_id, s.ended, f"{s.fingerprint:x}") for env, s in list(streams.items())]
 
     def restore_streams(self, records: Iterable[StreamRecord]) -> None:
         if (appender := self.start_appending()) is not None:
@@ -159,9 +161,12 @@ class Session:
 
     def _catch_up(self) -> None:
         """Spares the next prioritized draw a long wait after many adds."""
-        if self.priorities is not None and self.writer().store.control[Word.HEAD]:
+        control = self.writer().store.control
+        if self.priorities is not None and (behind := control[Word.HEAD] - control[Word.TREE_HEAD]):
             with self.priorities.lock:
-                self.priorities.current()
+                view, _ = self.priorities.current()
+            if behind > _UNSAMPLED_ROWS:
+                view.unmap_rows()
 
     def close(self) -> None:
         self.background.stop()

@@ -155,12 +155,19 @@ def test_a_store_without_fields_is_empty(path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"n": 0}, {"n": 2.5}, {"n_step": 0}, {"gamma": 1.1}, {"gamma": np.nan}, {"beta": -1}, {"prioritized": True}],
+    [{"n": 0}, {"n": 2.5}, {"n_step": 0}, {"beta": -1}, {"prioritized": True}]
+    + [{"gamma": gamma} for gamma in (1.1, -1.0, np.nan)],
 )
 def test_bad_options_are_named(buffer, options):
     buffer.add(step(0))
     with pytest.raises(ArgumentError, match=f"^{next(iter(options))}"):
         buffer.sample(**{"n": 1} | options)
+
+
+def test_returns_to_go_cannot_cross_into_an_unfinished_episode(buffer):
+    buffer.extend(run_of(0, 3, 1, "terminated"))
+    with pytest.raises(ArgumentError, match="returns_to_go excludes boundary='cross'"):
+        buffer.sample_sequences(1, 2, boundary="cross", returns_to_go=True)
 
 
 def test_get_takes_live_ids_of_any_shape(path):
@@ -263,6 +270,12 @@ class TestBatches:
         batch = buffer.get([19, 3], fields=["obs/image"], out=out)
         assert batch["obs"]["image"] is out["obs"]["image"] and out["terminated"].tolist() == [True, False]
         assert (out["obs"]["image"].T == [19, 3]).all()
+
+    def test_text_refills_a_list_in_out(self, buffer):
+        out = {"note": ["stale"]}
+        assert buffer.get([19, 3], fields=["note"], out=out)["note"] == out["note"] == ["note 19", "note 3"]
+        with pytest.raises(ArgumentError, match=r"note.* must be a list"):
+            buffer.get([19, 3], fields=["note"], out={"note": np.empty(2, object)})
 
     @pytest.mark.parametrize(
         ("out", "named"),

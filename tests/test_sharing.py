@@ -79,6 +79,16 @@ def test_copies_of_a_seeded_handle_draw_differently_and_repeatably(path):
     assert len(set(first)) == 9 and all_draws() == first
 
 
+def test_one_pickle_of_an_unseeded_handle_draws_differently_in_each_process(path):
+    with diskreplay.create(path, fields=SCALARS) as buffer:
+        buffer.extend(run_of(0, 1000))
+        pickled, found = pickle.dumps(buffer), set()
+        for _ in range(2):
+            with Child(lambda: (draws(pickle.loads(pickled)) for _ in "1")) as child:
+                found.add(child.step())
+    assert len(found) == 2
+
+
 def test_a_pickle_does_not_open_another_store_at_its_path(path):
     with diskreplay.create(path) as buffer:
         pickled = pickle.dumps(buffer)

@@ -246,3 +246,20 @@ class TestStateLog:
     def test_fields_must_be_declared(self, path):
         with diskreplay.create(path) as buffer, pytest.raises(FieldError, match="declared"):
             StateLog(buffer)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_hundreds_of_streams_stay_exact_through_their_episodes_ends(path, codec):
+    """With this many, a stream drops its copy of the last observation when its episode ends."""
+    envs, rng = 300, np.random.default_rng(0)
+    fields = {"obs": Field((2, 200), "uint8", role="observation", stack_axis=0, codec=codec), "note": Field((), str)}
+    frames, added = rng.integers(2, size=(12, envs, 1), dtype=np.uint8).repeat(200, 2), []
+    with diskreplay.create(path, fields=fields) as buffer:
+        for time in range(10):
+            obs, next_obs = (frames[start : start + 2].swapaxes(0, 1) for start in (time, time + 1))
+            ends = {"terminated": rng.random(envs) < 0.4, "truncated": np.zeros(envs, bool)}
+            added.append({"obs": obs, "next_obs": next_obs, "note": ["same"] * envs} | ends)
+            buffer.add_batch(added[-1])
+        for time, steps in enumerate(added):
+            assert_same(buffer.get(range(time * envs, (time + 1) * envs)), steps)
+        assert buffer.summary().episodes == envs + sum(steps["terminated"].sum() for steps in added[:-1])

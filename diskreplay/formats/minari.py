@@ -88,8 +88,8 @@ def _episodes(
             continue
         arrays = {}
         for key, array in sorted(found.items(), key=lambda item: _order(item[0])):
-            key = tuple(re.sub(r"^_index_(?=\d+$)", "", part) for part in key) if len(key) > 1 else key
             if key[0] in ("observations", "actions"):
+                key = tuple(re.sub(r"^_index_(?=\d+$)", "", part) for part in key)
                 array = _decoding_images(array, recorded.get("obs" if key[0] == "observations" else "action"), key[1:])
             if array.rows == steps + 1 and key[0] in ("observations", "infos"):
                 arrays[key], arrays[next_key(key)] = array.shifted()

@@ -65,6 +65,8 @@ class VectorStreams:
         self._reset_keys: set[str] = set()
 
     def begin(self, obs: Any, info: Info, mask: NDArray[np.bool_] | None) -> None:
+        if not isinstance(info, Mapping):
+            raise ArgumentError("VectorRecorder needs batched infos: put DictInfoToList outside it")
         self._reset_keys |= info.keys()
         self._refuse_lost_infos()
         envs = self._last_envs = self._envs_of(info)

@@ -57,6 +57,7 @@ class Loader(Iterator[Batch]):
     """Yields `batches` as tensors on `device`, while a thread prepares the next ones.
 
     The thread starts at the first `next`. An error is raised in the place of its batch, and ends the loader.
+    After a whole pass, a new loop makes another, if `batches` can be iterated again.
 
     Args:
         batches: A `ReplayDataset`, `buffer.epoch(n)`, a generator that calls `sample`, or a `DataLoader`.
@@ -70,11 +71,20 @@ class Loader(Iterator[Batch]):
         _check_count("prefetch", prefetch)
         if not isinstance(batches, Iterable) or isinstance(batches, Batch):
             raise ArgumentError(f"batches must yield batches, as ReplayDataset(buffer, n) does, not be {batches!r}")
-        self._ready = _moved(iter(batches), torch.device(device), dtype)
-        self._worker = _Worker(self._ready, prefetch) if prefetch else None
+        self._batches, self._device, self._dtype, self._prefetch = batches, torch.device(device), dtype, prefetch
+        self._begin_pass()
+
+    def _begin_pass(self) -> None:
+        self._ready = _moved(iter(self._batches), self._device, self._dtype)
+        self._worker = _Worker(self._ready, self._prefetch) if self._prefetch else None
         self._end: BaseException | None = None
         if self._worker is not None:
             self._stop = weakref.finalize(self, self._worker.stop)
+
+    def __iter__(self) -> Self:
+        if isinstance(self._end, StopIteration):
+            self._begin_pass()
+        return self
 
     def __next__(self) -> Batch:
         if self._end is not None:

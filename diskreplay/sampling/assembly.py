@@ -71,7 +71,7 @@ class Assembler:
             index: self._all_rewards[path][0] for index, path in enumerate(self._paths) if path in self._all_rewards
         }
         self._reward_paths = tuple(self._paths[index] for index in self._rewards)
-        self._last_gammas: tuple[float, NDArray[np.float64]] = -1.0, np.empty(0)
+        self._last_gammas: tuple[float, NDArray[np.float64]] = math.nan, np.empty(0)
 
     def assemble(
         self, view: View, ids: NDArray[np.int64], sources: NDArray[np.int64] | None, options: Options, random: Random

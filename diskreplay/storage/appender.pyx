@@ -34,6 +34,7 @@ cnp.import_array()
 cdef enum:
     GROUP_ROWS = 512
     GROUP_BYTES = 1 << 20
+    MANY_STREAMS = 256  # beyond this, callers may be using one for each episode, so ended ones keep no copy
     SLOW_BYTES = 1 << 15  # planning more than this is worth letting other threads run
 
 MAX_BATCH_ROWS = 1 << 18
@@ -79,9 +80,9 @@ cdef class Appender:
         self.heap.used = &self.words[<int>Word.DATA_USED]
 
     def __dealloc__(self):
-        free(self.planned.start)
-        free(self.puts.start)
-        free(self.scratch.start)
+        discard(&self.planned)
+        discard(&self.puts)
+        discard(&self.scratch)
 
     def add(self, step, env, cnp.ndarray masses):
         cdef int64_t id
@@ -146,9 +147,10 @@ cdef class Appender:
 
     cdef void end(self) noexcept:
         self.inputs.release()
-        if self.scratch.room > 4 * GROUP_BYTES:
-            free(self.scratch.start)
-            self.scratch = Bytes(NULL, 0, 0)
+        if self.scratch.room + self.puts.room + self.planned.room > 8 * GROUP_BYTES:
+            discard(&self.scratch)
+            discard(&self.puts)
+            discard(&self.planned)
         self.guard.leave()
 
     cdef Stream stream(self, env):
@@ -418,13 +420,22 @@ cdef class Appender:
                 self.warned = self.warning_due = True
             if stream.planned_row == row:
                 stream.last_id, stream.ended = head + row, planned[row].flags & ENDED
-                stream.serial, stream.has_copy, stream.fingerprint = self.serial, True, planned[row].fingerprint
+                stream.serial, stream.fingerprint = self.serial, planned[row].fingerprint
+                stream.has_copy = not stream.ended or len(self.streams) <= MANY_STREAMS
                 for index in range(self.layout.count):
                     track = &stream.tracks[index]
-                    if self.layout.columns[index].kind != INLINE:
+                    if not stream.has_copy:
+                        discard(&track.kept)
+                        track.based = False
+                    elif self.layout.columns[index].kind != INLINE:
                         memcpy(track.kept.start, track.seen.start, track.seen.size)
                         track.kept.size = track.seen.size
         return 0
+
+
+cdef void discard(Bytes* buffer) noexcept:
+    free(buffer.start)
+    buffer[0] = Bytes(NULL, 0, 0)
 
 
 cdef int check_masses(cnp.ndarray masses, int64_t count) except -1:

@@ -86,10 +86,15 @@ cdef class Entry:
             for axis, length in enumerate(self.leaf.field.shape):
                 self.shape[axis] = length
 
+    cdef str name(self, bint following):
+        return "/".join(self.leaf.next_path if following else self.leaf.path)
+
     cdef object target(self, cnp.ndarray ids, given, bint following):
         cdef cnp.npy_intp shape[96]
         cdef int leading = cnp.PyArray_NDIM(ids), axes = leading + self.axes
         if self.column.kind == BLOB:
+            if not (given is None or isinstance(given, list) or leading == 0):
+                raise ArgumentError(f"out[{self.name(following)!r}] must be a list, not {type(given).__name__}")
             return None
         memcpy(shape, cnp.PyArray_DIMS(ids), leading * sizeof(cnp.npy_intp))
         memcpy(shape + leading, self.shape, self.axes * sizeof(cnp.npy_intp))
@@ -101,7 +106,7 @@ cdef class Entry:
         ):
             found = f"{given.dtype} {given.shape}" if isinstance(given, cnp.ndarray) else type(given).__name__
             raise ArgumentError(
-                f"out[{'/'.join(self.leaf.next_path if following else self.leaf.path)!r}] must be a writable, contiguous "
+                f"out[{self.name(following)!r}] must be a writable, contiguous "
                 f"NumPy array of {self.dtype} {(<object>ids).shape + self.leaf.field.shape}, not {found}"
             )
         return given

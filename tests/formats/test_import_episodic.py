@@ -54,9 +54,10 @@ def test_minari_episodes_in_numeric_order_with_their_attributes(tmp_path, any_bl
 def test_minari_tuples_dicts_and_text_there_and_back(tmp_path):
     space = spaces.Tuple([spaces.Dict(say=spaces.Text(5)), *[LINE] * 10])
     observations = ({"say": ["a", "bb", "c"]}, *(line(n, 3) for n in range(10)))
-    written_by_minari(tmp_path / "set", space, [episode(observations, 2)])
+    written_by_minari(tmp_path / "set", space, [episode(observations, 2, infos={"_index_0": np.arange(3)})])
     _, store = imported(tmp_path / "set")
     values = everything(store)
+    assert list(values["infos"]) == ["_index_0"]
     assert list(values["obs"]) == [str(n) for n in range(11)]
     assert (values["obs"]["0"]["say"], values["next_obs"]["0"]["say"]) == (["a", "bb"], ["bb", "c"])
     export_dataset(store, tmp_path / "again-v0", format="minari")

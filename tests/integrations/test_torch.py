@@ -89,6 +89,14 @@ def test_an_error_comes_in_the_place_of_its_batch(buffer, prefetch):
     assert not loader_threads()
 
 
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_each_loop_makes_a_new_pass(buffer, prefetch):
+    with Loader(ReplayDataset(buffer, 8, batches=3), prefetch=prefetch) as loader:
+        passes = [[tuple(batch.ids.tolist()) for batch in loader] for _ in range(2)]
+    assert [len(batches) for batches in passes] == [3, 3] and len({*passes[0], *passes[1]}) == 6
+    assert not loader_threads()
+
+
 def test_a_dropped_loader_stops(buffer):
     for _ in Loader(ReplayDataset(buffer, 4)):
         assert loader_threads()

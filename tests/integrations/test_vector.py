@@ -7,7 +7,7 @@ import pytest
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import FrameStackObservation
-from gymnasium.wrappers.vector import RecordEpisodeStatistics
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 from diskreplay import ArgumentError, Field, FieldError
 from diskreplay.integrations.gymnasium import Recorder, VectorRecorder, fields_for
@@ -107,6 +107,12 @@ def test_an_action_is_never_rounded(create):
     with pytest.raises(FieldError, match=r"action.*0\.5"):
         envs.step(np.array([1, 0.5]))
     assert len(buffer) == 2
+
+
+def test_infos_as_a_list_are_refused_by_name(create):
+    envs = SyncVectorEnv(COUNTERS)
+    with pytest.raises(ArgumentError, match="DictInfoToList"):
+        VectorRecorder(DictInfoToList(envs), create(fields_for(envs))).reset()
 
 
 def test_a_natively_vectorised_environment(create):
