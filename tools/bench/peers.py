@@ -11,17 +11,14 @@ from tools.bench.data import Step
 
 
 def cpprb_buffer(kind: str, capacity: int, step: Step, **options: Any) -> Any:
+    """Frames are faster with `next_of="obs"`, and small vectors without. Its shared buffers lack that option."""
     import cpprb
 
     stored = {key: np.asarray(value) for key, value in cpprb_step(step).items()}
-    if kind.startswith("MP"):  # the shared buffers have no next_of
-        return getattr(cpprb, kind)(capacity, _cpprb_fields(stored), **options)
-    del stored["next_obs"]
-    return getattr(cpprb, kind)(capacity, _cpprb_fields(stored), next_of="obs", **options)
-
-
-def _cpprb_fields(stored: Step) -> dict[str, Any]:
-    return {key: {"shape": value.shape or 1, "dtype": value.dtype} for key, value in stored.items()}
+    if "next_of" in options:
+        del stored["next_obs"]
+    fields = {key: {"shape": value.shape or 1, "dtype": value.dtype} for key, value in stored.items()}
+    return getattr(cpprb, kind)(capacity, fields, **options)
 
 
 def cpprb_step(step: Step) -> Step:

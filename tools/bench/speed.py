@@ -85,7 +85,7 @@ def _memcpy() -> Works:
 
 def _cpprb_atari(play_file: Path) -> Works:
     steps = [peers.cpprb_step(step) for step in Play(play_file).steps()]
-    buffer = peers.cpprb_buffer("ReplayBuffer", ATARI, steps[0])
+    buffer = peers.cpprb_buffer("ReplayBuffer", ATARI, steps[0], next_of="obs")
 
     def add(step: dict[str, Any]) -> None:
         buffer.add(**step)
