@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import resource
 import time
+from array import array
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,9 +21,11 @@ from tools.bench.harness import disk_bytes, drop_from_cache, process_figure, sho
 
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 SOAK_BYTES = MEMORY * 3 // 2
-SOAK_MINUTES = 3
+SOAK_MINUTES = 4
 SOAK_ADDS_PER_SECOND = 5000
 WHOLE_RUN = 50_000_000
+
+Rows = list[tuple[Any, ...]]
 
 _SPAWN = multiprocessing.get_context("spawn")
 
@@ -43,9 +46,9 @@ def _keep_writing(path: Path, play_file: Path, per_second: float) -> None:
             time.sleep(max(0, start + (id - first) / per_second - time.monotonic()))
 
 
-def _sample_for(buffer: diskreplay.Buffer, play: Play, seconds: float, prioritized: bool) -> list[float]:
+def _sample_for(buffer: diskreplay.Buffer, play: Play, seconds: float, prioritized: bool) -> array[float]:
     """µs for each batch. Every value is checked, outside the timing."""
-    times, end, rng = [], time.monotonic() + seconds, np.random.default_rng()
+    times, end, rng = array("d"), time.monotonic() + seconds, np.random.default_rng()
     while time.monotonic() < end:
         priorities, start = rng.random(32), time.perf_counter()
         batch = buffer.sample(32)
@@ -60,35 +63,41 @@ def _megabytes(key: str) -> float:
     return process_figure("status", key) / 1024
 
 
+def _in_fresh_process(measure: Callable[[Path, Path], Rows], path: Path, play_file: Path) -> Rows:
+    """Memory that filling the store has freed would hide what sampling takes."""
+    with ProcessPoolExecutor(1, _SPAWN) as fresh:
+        return fresh.submit(measure, path, play_file).result()
+
+
+def _measure_soak(path: Path, play_file: Path) -> Rows:
+    play, rows = Play(play_file), []
+    before = _megabytes("RssAnon")
+    with diskreplay.open(path) as buffer:
+        for seconds in range(30, 60 * SOAK_MINUTES + 1, 30):
+            read = process_figure("io", "read_bytes")
+            times = _sample_for(buffer, play, 30, False)
+            read_per_batch = (process_figure("io", "read_bytes") - read) / len(times) / 1e3
+            speed = len(times), *np.percentile(times, [50, 99]), read_per_batch
+            memory = _megabytes("RssAnon") - before, _megabytes("VmPTE")
+            rows.append((seconds, *speed, *memory, buffer.ids.start, disk_bytes(path) / 1e9))
+    return rows
+
+
 def soak(folder: Path, play_file: Path) -> None:
     """An uncompressed store of 1.5 times the machine's memory, sampled for minutes while a writer evicts."""
-    play, path, capacity = Play(play_file), folder / "store", SOAK_BYTES // FRAME_BYTES + 1
+    path, capacity = folder / "store", SOAK_BYTES // FRAME_BYTES + 1
     with diskreplay.create(path, capacity=capacity, fields=atari_fields(None)) as buffer:
-        play.fill(buffer, capacity)
+        Play(play_file).fill(buffer, capacity)
     writer = _SPAWN.Process(target=_keep_writing, args=(path, play_file, SOAK_ADDS_PER_SECOND))
     writer.start()
-    rows = []
     try:
-        before = _megabytes("RssAnon")
-        with diskreplay.open(path) as buffer:
-            for seconds in range(30, 60 * SOAK_MINUTES + 1, 30):
-                times = _sample_for(buffer, play, 30, False)
-                memory = _megabytes("RssAnon") - before, _megabytes("VmPTE")
-                rows.append(
-                    [
-                        seconds,
-                        len(times),
-                        *np.percentile(times, [50, 99]),
-                        *memory,
-                        buffer.ids.start,
-                        disk_bytes(path) / 1e9,
-                    ]
-                )
+        rows = _in_fresh_process(_measure_soak, path, play_file)
     finally:
         writer.kill()
         writer.join()
     print(f"{capacity:,} transitions, on a machine with {MEMORY / 1e9:.1f} GB of memory")
-    show(["s", "batches checked", "p50, µs", "p99, µs", "private MB", "page tables, MB", "evicted", "GB on disk"], rows)
+    speed = "batches checked", "p50, µs", "p99, µs", "KB read a batch"
+    show(["s", *speed, "private MB", "page tables, MB", "evicted", "GB on disk"], rows)
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -97,12 +106,12 @@ def _seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _measure_whole_run(path: Path, play_file: Path) -> list[tuple[str, Any]]:
+def _measure_whole_run(path: Path, play_file: Path) -> Rows:
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     play = Play(play_file)
     before, start = _megabytes("RssAnon"), time.perf_counter()
     with diskreplay.open(path) as buffer:
-        rows: list[tuple[str, Any]] = [("open after a kill, s", time.perf_counter() - start)]
+        rows: Rows = [("open after a kill, s", time.perf_counter() - start)]
         rows.append(("first prioritized batch, which rebuilds the tree, s", _seconds(lambda: buffer.sample(32))))
         for label in ("first 30 s", "next 30 s"):
             p50, p99 = np.percentile(_sample_for(buffer, play, 30, True), [50, 99])
@@ -127,9 +136,7 @@ def fifty_million(folder: Path, play_file: Path) -> None:
     with diskreplay.create(path, capacity=WHOLE_RUN, alpha=0.6, fields=atari_fields("lz4")) as buffer:
         play.fill(buffer, WHOLE_RUN // 50)
         buffer.flush()
-        rows: list[tuple[str, Any]] = [
-            ("checkpoint of the first million, s", _seconds(lambda: buffer.checkpoint("1M")))
-        ]
+        rows: Rows = [("checkpoint of the first million, s", _seconds(lambda: buffer.checkpoint("1M")))]
         buffer.delete_checkpoint("1M")
         steps = itertools.islice(itertools.cycle(play.steps()), len(buffer) % len(play), None)
         start = time.perf_counter()
@@ -143,5 +150,4 @@ def fifty_million(folder: Path, play_file: Path) -> None:
             time.sleep(0.05)
     writer.kill()
     writer.join()
-    with ProcessPoolExecutor(1, _SPAWN) as fresh:
-        show(["", ""], rows + fresh.submit(_measure_whole_run, path, play_file).result())
+    show(["", ""], rows + _in_fresh_process(_measure_whole_run, path, play_file))
