@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -25,19 +26,31 @@ class Episode:
     """The live part of an episode.
 
     Attributes:
-        ids: Its transitions, in order.
         returns: The undiscounted sum of each reward field, by name: a float, or an array of the field's shape.
         end: `"terminated"` (also if both flags are set), `"truncated"`, `"cut"`, or `"open"` while it may go on.
         start_evicted: Whether its first steps have left the buffer.
     """
 
-    ids: NDArray[np.int64]
+    _ids: range | NDArray[np.int64]
     returns: dict[str, Any]
     end: Literal["terminated", "truncated", "cut", "open"]
     start_evicted: bool
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self._ids)
+
+    @cached_property
+    def ids(self) -> NDArray[np.int64]:
+        """Its transitions, in order. Consecutive ids take no memory until this is read."""
+        return np.arange(self._ids.start, self._ids.stop) if isinstance(self._ids, range) else self._ids
+
+    @property
+    def first_id(self) -> int:
+        return int(self._ids[0])
+
+    @property
+    def last_id(self) -> int:
+        return int(self._ids[-1])
 
     @property
     def complete(self) -> bool:

@@ -52,7 +52,7 @@ def describe(name, value):
     if inspect.isclass(value) and is_ours(value):
         yield from (f"{name} is a {base.__name__}" for base in value.__bases__ if issubclass(base, BaseException))
         if dataclasses.is_dataclass(value):
-            yield from (f"{name}.{field.name}" for field in dataclasses.fields(value))
+            yield from (f"{name}.{field.name}" for field in dataclasses.fields(value) if field.name[0] != "_")
         for kind in filter(is_ours, value.__mro__):
             for member in vars(kind):
                 constructor = member == "__init__" and kind is value and not name.endswith(ONLY_RETURNED)

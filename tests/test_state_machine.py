@@ -286,6 +286,7 @@ class Machine(RuleBasedStateMachine):
         found = list(self.handles[0].episodes())
         ends = ["cut" if e.end == "open" and e.ids[-1] in unsure else e.end for e in found]
         assert [(e.ids.tolist(), end, e.start_evicted) for e, end in zip(found, ends, strict=True)] == expected
+        assert [(e.first_id, e.last_id, len(e)) for e in found] == [(i[0], i[-1], len(i)) for i, _, _ in expected]
         summary = self.handles[2].summary()
         counts = [sum(end == kind for _, end, _ in expected) for kind in ("terminated", "truncated")]
         assert [summary.episodes, summary.terminated, summary.truncated] == [len(expected), *counts]

@@ -52,8 +52,8 @@ def describe(index: int, episode: Episode) -> Record:
     totals = [value if isinstance(value, float) else sum(value.ravel().tolist()) for value in episode.returns.values()]
     return {
         "index": index,
-        "first_id": int(episode.ids[0]),
-        "last_id": int(episode.ids[-1]),
+        "first_id": episode.first_id,
+        "last_id": episode.last_id,
         "length": len(episode),
         "return": sum(totals) if totals else None,
         "returns": episode.returns,

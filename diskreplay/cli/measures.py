@@ -114,7 +114,7 @@ def returns_over_time(episodes: Iterable[Episode], ids: range) -> dict[str, list
     found: dict[str, dict[int, Period]] = {}
     with np.errstate(all="ignore"):
         for episode in filter(lambda episode: episode.complete, episodes):
-            place = period_of(int(episode.ids[-1]), ids)
+            place = period_of(episode.last_id, ids)
             for name, value in episode.returns.items():
                 periods = found.setdefault(name, {})
                 if (period := periods.get(place)) is None:

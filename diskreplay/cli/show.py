@@ -121,7 +121,7 @@ def _at(buffer: Buffer, index: int) -> tuple[int, Episode]:
 
 def _containing(buffer: Buffer, id_: int) -> tuple[int, Episode]:
     _live(buffer, id_)
-    return next((index, one) for index, one in enumerate(buffer.episodes()) if one.ids[-1] >= id_ and id_ in one.ids)
+    return next((index, one) for index, one in enumerate(buffer.episodes()) if one.last_id >= id_ and id_ in one.ids)
 
 
 def _title(record: Record) -> str:

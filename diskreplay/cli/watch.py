@@ -94,7 +94,7 @@ def _updates(buffer: Buffer, interval: float) -> Iterator[Update]:
 def _recent_returns(buffer: Buffer) -> dict[str, list[Any]]:
     """Of the latest complete episodes, in the order that they ended."""
     searched = islice(buffer.episodes(reverse=True), _EPISODES_SEARCHED)
-    complete = ((int(episode.ids[-1]), episode.returns) for episode in searched if episode.complete)
+    complete = ((episode.last_id, episode.returns) for episode in searched if episode.complete)
     recent = dict(islice(complete, _RECENT_EPISODES))
     return {name: [recent[last][name] for last in sorted(recent)] for name in next(iter(recent.values()), {})}
 

@@ -29,6 +29,12 @@ class Piece(NamedTuple):
     start: int
     stop: int
 
+    def ids(self) -> NDArray[np.int64]:
+        first = self.episode.first_id
+        if self.episode.last_id - first < len(self.episode):  # consecutive, so no array of them all is needed
+            return np.arange(first + self.start, first + self.stop)
+        return self.episode.ids[self.start : self.stop]
+
 
 @dataclass
 class Counts:
@@ -100,7 +106,7 @@ class _Pages(ExitStack):
 
     def split(self, pieces: list[Piece]) -> Iterator[tuple[list[Piece], NDArray[np.int64]]]:
         """Parts that are small enough to read. The steps of one of many parallel streams lie on many pages."""
-        ids = np.concatenate([episode.ids[start:stop] for episode, start, stop in pieces])
+        ids = np.concatenate([piece.ids() for piece in pieces])
         if_dense = _MAPPED_AROUND_A_PIECE + int(np.ptp(ids) + 1) * self._step_bytes
         if_sparse = len(pieces) * _MAPPED_AROUND_A_PIECE + len(ids) * (self._step_bytes + _MAPPED_AROUND_A_STEP)
         cost = min(if_dense, if_sparse)

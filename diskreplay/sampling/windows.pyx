@@ -16,7 +16,8 @@ from diskreplay.storage.layout cimport ENDED, FIRST, TERMINATED, TRUNCATED, Colu
 from diskreplay.storage.mapping cimport Request, send
 from diskreplay.storage.pool cimport new_vector, shaped_like
 from diskreplay.storage.view cimport (
-    Place, Places, View, flags_of, forward, new_places, next_in_episode, prefetch_value, previous_in_episode,
+    Place, Places, View, flags_of, forward, new_places, next_in_episode, note_walked, prefetch_value,
+    previous_in_episode,
 )
 
 cnp.import_array()
@@ -256,25 +257,33 @@ def all_that_fit(View view not None, int64_t before, int64_t after, bint finishe
 
 
 def episode_from(View view not None, int64_t id):
-    """An episode's ids and summed rewards from this step on, the marks of its last row, and whether its stream goes on."""
+    """From this step on: an episode's ids, its summed rewards, its last row's marks, and whether its stream goes on."""
     cdef Layout layout = view.layout
-    cdef cnp.ndarray sums = np.zeros(layout.reward_count), ids
-    cdef int64_t length = 0, index, number
+    cdef cnp.ndarray sums = np.zeros(layout.reward_count)
+    cdef int64_t length = 0, number
     cdef Place start, place
     view.find(&start, id)
     with nogil:
         place = start
         while True:
             length += 1
+            note_walked(view, length)
             for number in range(layout.reward_count):
                 (<double*>sums.data)[number] += read_reward(place.row, &layout.rewards[number])
             if not advance(view, &place):
                 break
-    ids, place = new_vector(length, cnp.NPY_INT64), start
+    ids = range(id, id + length) if place.id == id + length - 1 else listed_ids(view, start, length)
+    cdef uint32_t marks = (<Row*>place.row).marks
+    return ids, sums, marks, not marks & ENDED and forward(view, &place) == 1
+
+
+cdef cnp.ndarray listed_ids(View view, Place place, int64_t length):
+    cdef cnp.ndarray ids = new_vector(length, cnp.NPY_INT64)
+    cdef int64_t index
     with nogil:
         for index in range(length):
             if index:
                 advance(view, &place)
+                note_walked(view, index)
             (<int64_t*>ids.data)[index] = place.id
-    cdef uint32_t marks = (<Row*>place.row).marks
-    return ids, sums, marks, not marks & ENDED and forward(view, &place) == 1
+    return ids

@@ -17,7 +17,7 @@ from diskreplay.storage.layout cimport (
 )
 from diskreplay.storage.mapping cimport Request, request, send
 from diskreplay.storage.pool cimport new_vector
-from diskreplay.storage.view cimport Place, Places, View, flags_of, previous_in_episode
+from diskreplay.storage.view cimport Place, Places, View, flags_of, note_walked, previous_in_episode
 
 cnp.import_array()
 
@@ -173,6 +173,7 @@ def totals(View view not None, int64_t start, int64_t end):
                 if flags_of(&place) & ENDED:
                     view.damaged(&place, False)
                 length += 1
+                note_walked(view, length)
                 for number in range(numbers):
                     running[number] += read_reward(place.row, &layout.rewards[number])
             if flags_of(&place) & FIRST:

@@ -92,6 +92,14 @@ cdef inline int previous_in_episode(View view, Place* place) except -1 nogil:
     return 0 if flags_of(place) & FIRST else view.backward(place)
 
 
+cdef inline int note_walked(View view, int64_t steps) except -1 nogil:
+    """Keeps a walk along a very long episode from holding all its rows as resident memory."""
+    if steps % (1 << 18) == 0:
+        with gil:
+            view.unmap_rows()
+    return 0
+
+
 cdef inline void prefetch_value(View view, const Place* place, const Column* column, bint following) noexcept nogil:
     """The start of a value in the data file. The processor fetches the rest of a long one by itself."""
     cdef const uint8_t* start

@@ -8,12 +8,16 @@ import numpy as np
 import diskreplay
 from diskreplay import Field
 from tests.formats.builders import WITH_ACTION, names_in
+from tests.helpers import SCALARS, run_of
 
 PRELUDE = """
 import os, resource, signal
 from diskreplay.formats import export_dataset, import_dataset
 formats = ("minari", "d4rl", "zarr")
 """
+
+
+PRINT_PEAK = """print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])"""
 
 
 def run(code, folder):
@@ -61,9 +65,21 @@ def test_an_episode_larger_than_the_memory_allowed(path, tmp_path):
     code = """
 export_dataset("store", "large-v0", format="minari")
 print(os.path.getsize("large-v0/data/main_data.hdf5"), import_dataset("large-v0", "again").transitions)
-print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
-    size, transitions, peak_kilobytes = map(int, run(code, tmp_path))
+    size, transitions, peak_kilobytes = map(int, run(code + PRINT_PEAK, tmp_path))
     (tmp_path / "large-v0/data/main_data.hdf5").unlink()
     assert (size > 320e6, transitions) == (True, 1250)
+    assert peak_kilobytes < 200_000
+
+
+def test_an_episode_of_millions_of_steps(path, tmp_path):
+    with diskreplay.create(path, fields=SCALARS) as buffer:
+        for start in range(0, 8_000_000, 1_000_000):
+            buffer.extend(run_of(start, 1_000_000))
+    code = """
+report = export_dataset("store", "long.zarr", format="zarr")
+print(report.episodes, report.transitions)
+"""
+    episodes, transitions, peak_kilobytes = map(int, run(code + PRINT_PEAK, tmp_path))
+    assert (episodes, transitions) == (1, 8_000_000)
     assert peak_kilobytes < 200_000
