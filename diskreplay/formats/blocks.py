@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,6 +46,9 @@ class Block:
             self.last[which],
             None if self.priorities is None else self.priorities[which],
         )
+
+    def is_large(self) -> bool:
+        return 4 * sum(getattr(values, "nbytes", 0) for values in self.values.values()) >= BLOCK_BYTES
 
     @property
     def timeouts(self) -> Flags:
@@ -121,14 +124,15 @@ def _weight(value: Any) -> int:
 
 
 @contextmanager
-def read_ahead(items: Iterator[Item]) -> Iterator[Iterator[Item]]:
-    """Makes the next item on another thread while the caller deals with this one."""
+def read_ahead(items: Iterator[Item], pays: Callable[[Item], bool] = lambda _: True) -> Iterator[Iterator[Item]]:
+    """Makes the next item on another thread while the caller deals with this one, if that `pays` for this one."""
     with ThreadPoolExecutor(1, "diskreplay-read-ahead") as pool:
 
         def ahead() -> Iterator[Item]:
-            coming = pool.submit(next, items, None)
-            while (item := coming.result()) is not None:
-                coming = pool.submit(next, items, None)
+            item = next(items, None)
+            while item is not None:
+                coming = pool.submit(next, items, None) if pays(item) else None
                 yield item
+                item = next(items, None) if coming is None else coming.result()
 
         yield ahead()

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import diskreplay
 from diskreplay import ArgumentError, FormatError
 from diskreplay.formats import detection, pairing, stacking
-from diskreplay.formats.blocks import Key, nested, read_ahead
+from diskreplay.formats.blocks import Block, Key, nested, read_ahead
 from diskreplay.formats.loading import CODECS, append, with_codec
 from diskreplay.formats.options import Location, Progress, check_choice, check_count, full_path, names_of, option
 from diskreplay.formats.sources import Dataset, Import, TooNarrowError, conformed, explaining, reading
@@ -133,7 +133,8 @@ def _fill(
     if capacity is None and alpha is not None:
         capacity = max(dataset.rows, 1)
     with diskreplay.create(path, capacity=capacity, fields=nested(dataset.fields), alpha=alpha) as buffer:
-        with read_ahead(dataset.blocks) as blocks:
+        # On short episodes, two threads would spend their time handing over the GIL.
+        with read_ahead(dataset.blocks, Block.is_large) as blocks:
             for block in blocks:
                 append(buffer, block)
                 if progress:
