@@ -5,18 +5,21 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tools.bench import cold, data, large, scaling, speed, writers
+from tools.bench import cold, data, datasets, large, scaling, speed, writers
 
 # Each with the gigabytes of free disk that it needs.
 BENCHMARKS = {
     "atari": (speed.atari, 8),
     "small": (speed.small, 1),
     "writers": (writers.run, 3),
+    "stall": (writers.stall, 3),
     "cold": (cold.batches, 16),
+    "loader": (cold.loader, 5),
     "envs": (cold.environments, 9),
     "soak": (large.soak, large.SOAK_BYTES * 1.15 / 1e9),
     "huge": (large.fifty_million, 24),
     "scaling": (scaling.run, 18),
+    "datasets": (datasets.run, 4),
 }
 DEFAULT = ["atari", "small", "writers"]
 
@@ -38,7 +41,7 @@ def main() -> None:
             parser.error(f"{name} needs {BENCHMARKS[name][1]:.0f} GB of free disk")
     with tempfile.TemporaryDirectory(prefix="bench-", dir=options.folder.resolve()) as scratch:
         play_file = Path(scratch, "play.npz")
-        if set(options.names) - {"small", "scaling"}:
+        if set(options.names) - {"small", "scaling", "datasets"}:
             data.record_play(play_file)
         for name in options.names:
             print(f"{name}: {BENCHMARKS[name][0].__doc__}\n", flush=True)

@@ -94,6 +94,23 @@ def batches(folder: Path, play_file: Path) -> None:
     show(["time over np.memmap's", "must reach", "goal"], [[f"{ratio:.3f}", "0.167", "0.1"]])
 
 
+def loader(folder: Path, play_file: Path) -> None:
+    """How long a training step of 5 ms, spent waiting as for a GPU, takes with cold batches from the PyTorch loader."""
+    from diskreplay.integrations.torch import Loader, ReplayDataset
+
+    buffer, steps = _filled(folder / "store", play_file, 1), 100
+
+    def train(prefetch: int) -> float:
+        drop_from_cache(folder)
+        start = time.perf_counter()
+        for _ in Loader(ReplayDataset(buffer, 32, batches=steps), prefetch=prefetch):
+            time.sleep(0.005)
+        return (time.perf_counter() - start) / steps * 1e3
+
+    rounds = [(train(0), train(2)) for _ in range(7)]
+    show(["ms a step, prefetch=0", "prefetch=2"], [map(statistics.median, zip(*rounds, strict=True))])
+
+
 def _parallel(path: Path, play_file: Path, envs: int, cached: bool) -> Works:
     buffer = diskreplay.open(path) if cached else _filled(path, play_file, envs)
     one, three = partial(buffer.sample, 32), partial(buffer.sample, 32, n_step=3)

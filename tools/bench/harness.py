@@ -10,10 +10,11 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 from rich.console import Console
@@ -22,6 +23,7 @@ from rich.table import Table
 # A contender sets itself up, and returns a function for each kind of work that does one round and returns its figure.
 Works = Mapping[str, Callable[[], float]]
 Contender = Callable[[], Works]
+Result = TypeVar("Result")
 
 # Without these, glibc returns each batch's pages to the kernel, and the peers are up to 8 times slower.
 PEER_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(1 << 31), "MALLOC_MMAP_THRESHOLD_": str(1 << 31)}
@@ -44,6 +46,18 @@ def timed(call: Callable[[], object], times: int, cached: Path | None = None) ->
         return (time.perf_counter() - start) / times * 1e6
 
     return run
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def in_fresh_process(measure: Callable[..., Result], *arguments: Any) -> Result:
+    """Memory that earlier work took, or has freed, would blur what this takes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(measure, *arguments).result()
 
 
 def _serve(contender: Contender, pipe: Connection) -> None:

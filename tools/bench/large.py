@@ -8,8 +8,6 @@ import os
 import resource
 import time
 from array import array
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ import numpy as np
 
 import diskreplay
 from tools.bench.data import FRAME_BYTES, Play, atari_fields
-from tools.bench.harness import disk_bytes, drop_from_cache, process_figure, show
+from tools.bench.harness import disk_bytes, drop_from_cache, in_fresh_process, process_figure, seconds, show
 
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 SOAK_BYTES = MEMORY * 3 // 2
@@ -46,9 +44,9 @@ def _keep_writing(path: Path, play_file: Path, per_second: float) -> None:
             time.sleep(max(0, start + (id - first) / per_second - time.monotonic()))
 
 
-def _sample_for(buffer: diskreplay.Buffer, play: Play, seconds: float, prioritized: bool) -> array[float]:
+def _sample_for(buffer: diskreplay.Buffer, play: Play, duration: float, prioritized: bool) -> array[float]:
     """µs for each batch. Every value is checked, outside the timing."""
-    times, end, rng = array("d"), time.monotonic() + seconds, np.random.default_rng()
+    times, end, rng = array("d"), time.monotonic() + duration, np.random.default_rng()
     while time.monotonic() < end:
         priorities, start = rng.random(32), time.perf_counter()
         batch = buffer.sample(32)
@@ -63,23 +61,17 @@ def _megabytes(key: str) -> float:
     return process_figure("status", key) / 1024
 
 
-def _in_fresh_process(measure: Callable[[Path, Path], Rows], path: Path, play_file: Path) -> Rows:
-    """Memory that filling the store has freed would hide what sampling takes."""
-    with ProcessPoolExecutor(1, _SPAWN) as fresh:
-        return fresh.submit(measure, path, play_file).result()
-
-
 def _measure_soak(path: Path, play_file: Path) -> Rows:
     play, rows = Play(play_file), []
     before = _megabytes("RssAnon")
     with diskreplay.open(path) as buffer:
-        for seconds in range(30, 60 * SOAK_MINUTES + 1, 30):
+        for elapsed in range(30, 60 * SOAK_MINUTES + 1, 30):
             read = process_figure("io", "read_bytes")
             times = _sample_for(buffer, play, 30, False)
             read_per_batch = (process_figure("io", "read_bytes") - read) / len(times) / 1e3
             speed = len(times), *np.percentile(times, [50, 99]), read_per_batch
             memory = _megabytes("RssAnon") - before, _megabytes("VmPTE")
-            rows.append((seconds, *speed, *memory, buffer.ids.start, disk_bytes(path) / 1e9))
+            rows.append((elapsed, *speed, *memory, buffer.ids.start, disk_bytes(path) / 1e9))
     return rows
 
 
@@ -91,7 +83,7 @@ def soak(folder: Path, play_file: Path) -> None:
     writer = _SPAWN.Process(target=_keep_writing, args=(path, play_file, SOAK_ADDS_PER_SECOND))
     writer.start()
     try:
-        rows = _in_fresh_process(_measure_soak, path, play_file)
+        rows = in_fresh_process(_measure_soak, path, play_file)
     finally:
         writer.kill()
         writer.join()
@@ -100,33 +92,27 @@ def soak(folder: Path, play_file: Path) -> None:
     show(["s", *speed, "private MB", "page tables, MB", "evicted", "GB on disk"], rows)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def _measure_whole_run(path: Path, play_file: Path) -> Rows:
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     play = Play(play_file)
     before, start = _megabytes("RssAnon"), time.perf_counter()
     with diskreplay.open(path) as buffer:
         rows: Rows = [("open after a kill, s", time.perf_counter() - start)]
-        rows.append(("first prioritized batch, which rebuilds the tree, s", _seconds(lambda: buffer.sample(32))))
+        rows.append(("first prioritized batch, which rebuilds the tree, s", seconds(lambda: buffer.sample(32))))
         for label in ("first 30 s", "next 30 s"):
             p50, p99 = np.percentile(_sample_for(buffer, play, 30, True), [50, 99])
             rows += [(f"sample and update 32, {label}, p50, µs", p50), ("the same, p99, µs", p99)]
         rows += [("private MB", _megabytes("RssAnon") - before), ("page tables, MB", _megabytes("VmPTE"))]
-        rows.append(("summary, s", _seconds(buffer.summary)))
+        rows.append(("summary, s", seconds(buffer.summary)))
         shared = sum(file.stat().st_size for file in path.iterdir() if file.is_file())
         rows += [("bytes of index and tree a transition", shared / len(buffer)), ("GB on disk", disk_bytes(path) / 1e9)]
         buffer.flush()
-        rows.append(("checkpoint once flushed, s", _seconds(lambda: buffer.checkpoint("whole"))))
-        rows.append(("restore, s", _seconds(buffer.restore)))
+        rows.append(("checkpoint once flushed, s", seconds(lambda: buffer.checkpoint("whole"))))
+        rows.append(("restore, s", seconds(buffer.restore)))
         _check(buffer.sample(256), play)
-    rows.append(("open after a close, s", _seconds(lambda: diskreplay.open(path))))
+    rows.append(("open after a close, s", seconds(lambda: diskreplay.open(path))))
     drop_from_cache(path)
-    rows.append(("the same with nothing cached, s", _seconds(lambda: diskreplay.open(path))))
+    rows.append(("the same with nothing cached, s", seconds(lambda: diskreplay.open(path))))
     return rows
 
 
@@ -136,7 +122,7 @@ def fifty_million(folder: Path, play_file: Path) -> None:
     with diskreplay.create(path, capacity=WHOLE_RUN, alpha=0.6, fields=atari_fields("lz4")) as buffer:
         play.fill(buffer, WHOLE_RUN // 50)
         buffer.flush()
-        rows: Rows = [("checkpoint of the first million, s", _seconds(lambda: buffer.checkpoint("1M")))]
+        rows: Rows = [("checkpoint of the first million, s", seconds(lambda: buffer.checkpoint("1M")))]
         buffer.delete_checkpoint("1M")
         steps = itertools.islice(itertools.cycle(play.steps()), len(buffer) % len(play), None)
         start = time.perf_counter()
@@ -150,4 +136,4 @@ def fifty_million(folder: Path, play_file: Path) -> None:
             time.sleep(0.05)
     writer.kill()
     writer.join()
-    show(["", ""], rows + _in_fresh_process(_measure_whole_run, path, play_file))
+    show(["", ""], rows + in_fresh_process(_measure_whole_run, path, play_file))

@@ -1,7 +1,8 @@
-"""How adding scales with writer processes."""
+"""How adding scales with writer processes, and how long a checkpoint holds one up."""
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import statistics
 import time
@@ -13,7 +14,7 @@ from typing import Any
 import diskreplay
 from tools.bench import peers
 from tools.bench.data import Play, atari_fields
-from tools.bench.harness import show
+from tools.bench.harness import seconds, show
 from tools.bench.speed import ATARI, adding
 
 _FORK = multiprocessing.get_context("fork")
@@ -37,10 +38,10 @@ def _rate(
     barrier.wait(600)
     start = time.perf_counter()
     barrier.wait(600)
-    seconds = time.perf_counter() - start
+    taken = time.perf_counter() - start
     for process in processes:
         process.join()
-    return writers * count / seconds
+    return writers * count / taken
 
 
 def run(folder: Path, play_file: Path) -> None:
@@ -61,3 +62,34 @@ def run(folder: Path, play_file: Path) -> None:
         one, two = (statistics.median(rates[name][index] for rates in rounds) for index in (0, 1))
         rows.append([name, one, two, two / one])
     show(["adds a second", "one writer", "two writers", "ratio (must reach 1.5)"], rows)
+
+
+def _act(buffer: diskreplay.Buffer, steps: list[Any], longest: Any) -> None:
+    """Adds about as fast as many emulators would, and keeps the longest add's seconds."""
+    for count, step in enumerate(itertools.cycle(steps)):
+        taken = seconds(partial(buffer.add, step))
+        longest.value = max(longest.value, taken)
+        if count % 20 == 0:
+            time.sleep(0.001)
+
+
+def stall(folder: Path, play_file: Path) -> None:
+    """An actor's longest add while a learner checkpoints 1M prioritized Atari transitions and 100 MB of model."""
+    play, model, longest = Play(play_file), bytes(100_000_000), _FORK.RawValue("d")
+    buffer = diskreplay.create(folder / "store", capacity=10 * ATARI, alpha=0.6, fields=atari_fields("lz4"))
+    play.fill(buffer, 10 * ATARI)
+    actor = _FORK.Process(target=_act, args=(buffer, play.steps(), longest), daemon=True)
+    actor.start()
+    rounds = []
+    for _ in range(15):
+        time.sleep(1)
+        longest.value = 0
+        taken = seconds(partial(buffer.checkpoint, "latest", files={"model": model}))
+        time.sleep(0.02)  # for an add that was held to the end
+        during, longest.value = longest.value, 0
+        time.sleep(taken)
+        rounds.append((taken * 1e3, during * 1e3, longest.value * 1e3))
+    actor.kill()
+    columns = list(zip(*rounds, strict=True))
+    headings = ["ms", "checkpoint", "longest add meanwhile", "longest add in as long without"]
+    show(headings, [["median", *map(statistics.median, columns)], ["worst", *map(max, columns)]])
