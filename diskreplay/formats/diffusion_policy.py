@@ -183,14 +183,13 @@ def write(path: Path, job: Export) -> Iterator[int]:
     folder = path.with_name("unzipped") if is_zip else path
     places, counts = _places(job.leaves), job.counts
     attributes = {manifest.NAME: manifest.Manifest(places, job.metadata).dumps()}
-    root = zarr.create_group(zarr.storage.LocalStore(folder), zarr_format=2, attributes=attributes)
-    root.create_group("data")
+    zarr.create_group(zarr.storage.LocalStore(folder), zarr_format=2, attributes=attributes).create_group("data")
     chunk_bytes = min(_CHUNK_BYTES, _WAITING_BYTES // (2 * len(places)))
 
     def column(name: str, field: Field, rows: int) -> Writer | _VaryingWriter:
         if field.nbytes is None:
-            return _VaryingWriter(root, name, field, rows, chunk_bytes)
-        return Writer(root, name, (rows, *field.shape), field.dtype, chunk_bytes)
+            return _VaryingWriter(folder, name, field, rows, chunk_bytes)
+        return Writer(folder, name, (rows, *field.shape), field.dtype, chunk_bytes)
 
     steps = {leaf.path: column("/".join(place), leaf.field, counts.transitions) for leaf, place in places.items()}
     finals = {
@@ -198,8 +197,8 @@ def write(path: Path, job: Export) -> Iterator[int]:
         for leaf, place in places.items()
         if leaf.next_path
     }
-    ends = Writer(root, _ENDS, (counts.episodes,), np.int64, _CHUNK_BYTES)
-    marks = [Writer(root, name, (counts.episodes,), bool, _CHUNK_BYTES) for name in _MARKS]
+    ends = Writer(folder, _ENDS, (counts.episodes,), np.int64, _CHUNK_BYTES)
+    marks = [Writer(folder, name, (counts.episodes,), bool, _CHUNK_BYTES) for name in _MARKS]
     done = 0
     for block, pieces in job.blocks:
         for key, writer in steps.items():
@@ -235,7 +234,7 @@ def _places(leaves: list[Leaf]) -> dict[Leaf, Key]:
 
 
 class _VaryingWriter:
-    def __init__(self, root: zarr.Group, name: str, field: Field, rows: int, chunk_bytes: int) -> None:
+    def __init__(self, root: Path, name: str, field: Field, rows: int, chunk_bytes: int) -> None:
         self._field = field
         dtype = field.dtype if isinstance(field.dtype, np.dtype) else np.uint8
         self._elements = Writer(root, f"{name}/values", (0,), dtype, chunk_bytes // 2)

@@ -22,11 +22,11 @@ from zarr.storage import LocalStore, ZipStore
 
 from diskreplay import FormatError
 from diskreplay.formats.arrays import Array, banded
-from diskreplay.formats.blocks import join
 from diskreplay.formats.detection import EPISODE_ENDS
 from diskreplay.formats.sources import Import, inside, refuse
 
 _DESCRIPTIONS = (".zarray", ".zattrs", ".zgroup", "zarr.json")
+_BLOSC = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.NOSHUFFLE)
 _PLAIN_CODECS = {
     *("adler32", "astype", "bitround", "blosc", "bz2", "crc32", "crc32c", "delta", "fixedscaleoffset", "fletcher32"),
     *("gzip", "jenkins_lookup3", "lz4", "lzma", "packbits", "quantize", "shuffle", "vlen-utf8", "zlib", "zstd"),
@@ -128,42 +128,44 @@ def _admit(name: str, codec: str) -> None:
 
 
 class Writer:
-    """Appends rows to a new array of format 2, in whole chunks, so that none is written twice."""
+    """Appends rows to a new array of format 2. zarr describes it, but is slow to write chunks one by one."""
 
-    def __init__(self, group: zarr.Group, name: str, shape: tuple[Any, ...], dtype: Any, chunk_bytes: int) -> None:
+    def __init__(self, root: Path, name: str, shape: tuple[Any, ...], dtype: Any, chunk_bytes: int) -> None:
         """`shape[0]` is the number of rows to come, or 0 if that is not known."""
-        self._chunk = max(1, chunk_bytes // max(1, math.prod(shape[1:]) * np.dtype(dtype).itemsize))
-        self._chunk = min(self._chunk, shape[0] or self._chunk)
-        self._array = group.create_array(
-            name,
+        rows = max(1, chunk_bytes // max(1, math.prod(shape[1:]) * np.dtype(dtype).itemsize))
+        self._folder, self._chunk = root / name, np.zeros((min(rows, shape[0] or rows), *shape[1:]), dtype)
+        self._array = zarr.create_array(
+            LocalStore(root),
+            name=name,
             shape=shape,
             dtype=dtype,
-            chunks=(self._chunk, *(max(length, 1) for length in shape[1:])),
-            compressors=numcodecs.Blosc("lz4", 5, numcodecs.Blosc.NOSHUFFLE),
-            config={"write_empty_chunks": True},  # so that an absent chunk proves damage
+            chunks=tuple(max(length, 1) for length in self._chunk.shape),
+            compressors=_BLOSC,
+            zarr_format=2,
         )
-        self._waiting: list[NDArray[Any]] = []
-        self._written = self.rows = 0
+        self._rows = 0
 
     def append(self, values: NDArray[Any]) -> None:
-        if len(values):
-            self._waiting.append(values)
-            self.rows += len(values)
-            if self.rows - self._written >= self._chunk:
-                self._write(self.rows // self._chunk * self._chunk)
+        while len(values):
+            start = self._rows % len(self._chunk)
+            count = min(len(values), len(self._chunk) - start)
+            self._chunk[start : start + count], values = values[:count], values[count:]
+            self._rows += count
+            if start + count == len(self._chunk):
+                self._write_chunk()
 
     def finish(self) -> None:
-        if self.rows > self._written:
-            self._write(self.rows)
+        if filled := self._rows % len(self._chunk):
+            self._chunk[filled:] = 0  # the last chunk has the full size too
+            self._write_chunk()
+        if self._rows > self._array.shape[0]:
+            self._array.resize((self._rows, *self._array.shape[1:]))
 
-    def _write(self, stop: int) -> None:
-        values, count = join(self._waiting), stop - self._written
-        if stop > self._array.shape[0]:
-            self._array.resize((stop, *self._array.shape[1:]))
-        for start in range(0, count, self._chunk):  # given several, zarr goes on with the rest after one has failed
-            chunk = values[start : min(start + self._chunk, count)]
-            self._array[self._written + start : self._written + start + len(chunk)] = chunk
-        self._waiting, self._written = [values[count:].copy()] if count < len(values) else [], stop
+    def _write_chunk(self) -> None:
+        """Also one of only zeros, which zarr would leave out, so that an absent chunk proves damage."""
+        if self._chunk.size:
+            position = (self._rows - 1) // len(self._chunk), *(0 for _ in self._chunk.shape[1:])
+            (self._folder / self._array.metadata.encode_chunk_key(position)).write_bytes(_BLOSC.encode(self._chunk))
 
 
 def zip_folder(folder: Path, archive_path: Path) -> Iterator[Path]:

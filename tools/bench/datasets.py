@@ -23,7 +23,7 @@ from tools.bench.harness import in_fresh_process, process_figure, seconds, show
 
 Figures = dict[str, float]
 
-ROUNDS = 3
+ROUNDS = 5
 FORMATS = ("minari", "d4rl", "zarr")
 COMPRESSED_STEPS = 250_000
 CHUNK_BYTES = 2 << 20
@@ -101,7 +101,9 @@ def _alone(folder: Path, format: str) -> Figures:
 
 
 def _export(folder: Path, format: Any) -> Figures:
-    taken = seconds(partial(export_dataset, folder / "store", folder / "dataset-v0", format=format, overwrite=True))
+    if (dataset := folder / "dataset-v0").exists():
+        _remove(dataset)
+    taken = seconds(partial(export_dataset, folder / "store", dataset, format=format))
     return {"export": taken, "export peak": process_figure("status", "VmHWM") * 1024 / 1e6}
 
 
