@@ -15,7 +15,8 @@ sed -i 's/"-O3", "-g0"/"-O1", "-g1"/' tools/compile.py  # a quicker build, and r
 CC=gcc CFLAGS="-fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsanitize=address \
     "$python" -c "import setuptools; setuptools.setup()" --quiet build_ext --inplace
 
-[ $# -gt 0 ] || set -- tests/test_{state_machine,storing,sampling,sequences,priorities,sharing,checkpoints,faults,damage}.py
+[ $# -gt 0 ] ||
+    set -- tests/test_{state_machine,storing,sampling,sequences,priorities,sharing,checkpoints,faults,damage}.py
 # Python's own allocator would hide overruns of small objects, and the interpreter frees little when it exits.
 export PYTHONPATH=$copy PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \

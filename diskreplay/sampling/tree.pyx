@@ -1,8 +1,8 @@
 """The priority tree: sums and minima over a ring of masses, in memory that all processes share.
 
-Id i has the leaf i % ring. A leaf with its sign bit set does not count. Eviction sets that bit and keeps the value, which
-is needed again if power loss undoes the eviction. Parents are always recomputed from their eight children, so nothing
-drifts, and all of them can be rebuilt from the leaves. The caller holds the tree's lock.
+Id i has the leaf i % ring. A leaf with its sign bit set does not count. Eviction sets that bit and keeps the value,
+which is needed again if power loss undoes the eviction. Parents are always recomputed from their eight children, so
+nothing drifts, and all of them can be rebuilt from the leaves. The caller holds the tree's lock.
 """
 
 cimport numpy as cnp
@@ -50,7 +50,8 @@ def to_masses(cnp.ndarray priorities not None, double exponent, double epsilon):
 
 def weigh(cnp.ndarray masses not None, double total, double least, double beta):
     """Probabilities and importance weights. Mass 0, which only a step inside a sequence can have, weighs 0."""
-    cdef cnp.ndarray probabilities = shaped_like(masses, cnp.NPY_FLOAT64), weights = shaped_like(masses, cnp.NPY_FLOAT32)
+    cdef cnp.ndarray probabilities = shaped_like(masses, cnp.NPY_FLOAT64)
+    cdef cnp.ndarray weights = shaped_like(masses, cnp.NPY_FLOAT32)
     cdef int64_t index
     cdef double mass, ratio
     for index in range(cnp.PyArray_SIZE(masses)):
@@ -73,7 +74,9 @@ cdef class Tree:
     cdef double* minima[LEVELS]
     cdef int64_t counts[LEVELS]
 
-    def __cinit__(self, Control control not None, Mapping leaves not None, Mapping parents not None, int64_t ring, path):
+    def __cinit__(
+        self, Control control not None, Mapping leaves not None, Mapping parents not None, int64_t ring, path
+    ):
         self.control, self.words, self.leaf_file, self.parent_file = control, control.words, leaves, parents
         self.ring, self.path = ring, path
 
@@ -162,7 +165,8 @@ cdef class Tree:
             raise DamagedStoreError(self.path, "its priorities are damaged")
 
     def evict(self, int64_t first):
-        cdef int64_t id = self.words[<int>Word.TREE_FIRST], end = min(first, self.words[<int>Word.TREE_HEAD]), low, high, slot
+        cdef int64_t id = self.words[<int>Word.TREE_FIRST], end = min(first, self.words[<int>Word.TREE_HEAD])
+        cdef int64_t low, high, slot
         while id < end:
             low = id % self.ring
             high = min(low + end - id, self.ring)
@@ -223,7 +227,9 @@ cdef class Tree:
         cdef cnp.ndarray masses = shaped_like(ids, cnp.NPY_FLOAT64)
         for index in range(cnp.PyArray_SIZE(ids)):
             id = (<int64_t*>ids.data)[index]
-            (<double*>masses.data)[index] = fabs(self.sums[0][self.slot_of(id, first, origin)]) if first <= id < head else 0
+            (<double*>masses.data)[index] = (
+                fabs(self.sums[0][self.slot_of(id, first, origin)]) if first <= id < head else 0
+            )
         return masses
 
     def draw(self, Random random not None, int64_t count, bint replace):

@@ -169,7 +169,8 @@ def sequences(View view not None, cnp.ndarray anchors not None, int64_t before, 
     """The ids of `before` steps ahead of each anchor and `length` from it, and the ids to read at those places."""
     cdef Places places = view.locate(anchors), cursors
     cdef int64_t width = before + length, count = places.count, direction, active, kept, index, row, column
-    cdef cnp.ndarray ids = np.full((*(<object>anchors).shape, width), -1, np.int64), rows = new_vector(count, cnp.NPY_INT64)
+    cdef cnp.ndarray ids = np.full((*(<object>anchors).shape, width), -1, np.int64)
+    cdef cnp.ndarray rows = new_vector(count, cnp.NPY_INT64)
     cdef cnp.ndarray sources = ids.copy() if edge else ids
     cdef int64_t* moving = <int64_t*>rows.data
     cdef int64_t* table = <int64_t*>ids.data
@@ -204,7 +205,9 @@ def sequences(View view not None, cnp.ndarray anchors not None, int64_t before, 
     return ids, sources
 
 
-def which_fit(View view not None, cnp.ndarray ids not None, int64_t before, int64_t after, bint finished, int64_t budget):
+def which_fit(
+    View view not None, cnp.ndarray ids not None, int64_t before, int64_t after, bint finished, int64_t budget
+):
     """Which ids have this many steps of their episode around them, and if asked a finished episode.
 
     Returns None rather than walk more than `budget` steps.

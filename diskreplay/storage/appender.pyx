@@ -112,7 +112,9 @@ cdef class Appender:
             if len(streams) != count and (atomic or len(streams) != 1):
                 raise ArgumentError(f"envs has {len(streams)} entries for {count} rows")
             if atomic and envs is not None and len(set(streams)) < count:
-                raise ArgumentError(f"envs must be distinct, not {reprlib.repr(envs)}; use extend for steps of one stream")
+                raise ArgumentError(
+                    f"envs must be distinct, not {reprlib.repr(envs)}; use extend for steps of one stream"
+                )
             ids = np.empty(count, np.int64)
             size = count if atomic else max(1, min(<int64_t>GROUP_ROWS, GROUP_BYTES // self.layout.step_bytes))
             while done < count:
@@ -371,7 +373,8 @@ cdef class Appender:
         cdef int64_t row_bytes = self.layout.row_size + self.heap.used[0] // (rows + 1)
         if rows < 16 * self.width:
             return self.row_target - rows  # too early to tell: every stream has just repeated its stack
-        return min(self.row_limit, self.byte_limit // row_bytes, max(self.row_target, self.byte_floor // row_bytes)) - rows
+        cdef int64_t usual = max(self.row_target, self.byte_floor // row_bytes)
+        return min(usual, self.row_limit, self.byte_limit // row_bytes) - rows
 
     cdef bint write_row(
         self, uint8_t* target, int64_t head, int64_t row, int64_t source, int64_t remaining, bint more
@@ -395,7 +398,9 @@ cdef class Appender:
                 copy_small(target + column.offset, value_of(&self.inputs.sources[2 * index], source).start, column.size)
                 continue
             for following in range(1 + column.observed):
-                while not commit_put(&puts[2 * index + following], track, column, self.scratch.start, &self.heap, steps):
+                while not commit_put(
+                    &puts[2 * index + following], track, column, self.scratch.start, &self.heap, steps
+                ):
                     if self.heap.wanted > self.data_limit:
                         return False
                     self.heap.size = self.tail.grow_data(self.heap.wanted)

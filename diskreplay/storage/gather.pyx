@@ -39,7 +39,7 @@ cdef class Selection:
         self.layout, self.entries = layout, [Entry(layout, *entry) for entry in entries]
 
     def gather(self, View view not None, Places starts not None, Places ends not None, cnp.ndarray ids, list out):
-        """Own values from `starts` and next values from `ends`, in the order of the entries, led by the axes of `ids`."""
+        """Own values from `starts` and next values from `ends`, in the entries' order, led by the axes of `ids`."""
         cdef Entry entry
         cdef list results = []
         cdef int side
@@ -284,7 +284,9 @@ cdef int64_t decode_record(
     return at + length
 
 
-cdef bint unpack_into(uint8_t* frame, const Column* column, const uint8_t* packed, int64_t length, int kind) except -1 with gil:
+cdef bint unpack_into(
+    uint8_t* frame, const Column* column, const uint8_t* packed, int64_t length, int kind
+) except -1 with gil:
     cdef bytes plain = unpack(column, packed, length, column.frame_size)
     if plain is None:
         return False

@@ -96,7 +96,9 @@ cdef class Slot:
         if self.column != NULL and self.column.planes > 1:
             frames = np.empty_like(array)
             for row in range(1 if rows < 0 else rows):
-                reorder(<uint8_t*>frames.data + row * self.size, <uint8_t*>array.data + row * self.size, self.column, True)
+                reorder(
+                    <uint8_t*>frames.data + row * self.size, <uint8_t*>array.data + row * self.size, self.column, True
+                )
             array = frames
         self.source.start = <uint8_t*>array.data
         return array

@@ -85,7 +85,8 @@ cdef int plan_put(
         if frames > 1 and memcmp(track.seen.start + size, value.start, (frames - 1) * size) == 0:
             old = frames - 1
             memmove(track.frame_hashes, track.frame_hashes + 1, old * sizeof(uint64_t))
-    put.frames, put.source, put.offset, put.value_size = frames - old, value.start + old * size, scratch.size, value.size
+    put.frames, put.source = frames - old, value.start + old * size
+    put.offset, put.value_size = scratch.size, value.size
     track.hash = 0
     for frame in range(frames):
         if frame >= old:
