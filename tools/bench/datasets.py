@@ -124,13 +124,11 @@ def _compare(folder: Path, format: str, steps: int, *tasks: Callable[[Path, str]
         _remove(folder / "imported")
     _remove(folder / "dataset-v0")
     median = {key: statistics.median(figures[key] for figures in rounds) for key in rounds[0]}
-    cells: list[Any] = []
-    for ours, theirs in (("export", "write"), ("import", "read")):
-        if ours in median:
-            cells += [steps / median[ours], median[theirs] / median[ours], median[f"{ours} peak"]]
-        else:
-            cells += ["", "", ""]
-    return cells
+
+    def cells(ours: str, *theirs: str) -> list[Any]:
+        return [steps / median[ours], *(median[other] / median[ours] for other in theirs), median[f"{ours} peak"]]
+
+    return [*(cells("export", "write") if "export" in median else ["", "", ""]), *cells("import", "read", "write")]
 
 
 def _write_compressed(folder: Path) -> None:
@@ -153,4 +151,5 @@ def run(folder: Path, play_file: Path) -> None:
             rows.append([name, "d4rl, gzip", *_compare(folder, "d4rl", COMPRESSED_STEPS, _alone, _import)])
         _remove(folder / "store")
     exporting = "export, steps a second", "over writing alone", "peak MB"
-    show(["", "", *exporting, "import, steps a second", "over reading alone", "peak MB"], rows)
+    importing = "import, steps a second", "over reading alone", "over writing alone", "peak MB"
+    show(["", "", *exporting, *importing], rows)
