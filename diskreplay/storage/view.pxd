@@ -44,6 +44,7 @@ cdef class View:
     cdef int64_t* firsts  # one more than there are chunks
     cdef int64_t count
     cdef double chunks_per_id
+    cdef int64_t stride  # the distance to a stream's next row, as last seen
     cdef public int64_t first, head
     cdef public bint cold
 
@@ -52,6 +53,7 @@ cdef class View:
     cdef int find(self, Place* place, int64_t id) except -1 nogil
     cdef int forward_to_later_chunk(self, Place* place) except -1 nogil
     cdef int backward(self, Place* place) except -1 nogil
+    cdef void request_rows(self, Places places, int64_t steps) noexcept nogil
     cdef void expect(self, const Place* place, int direction, Request* pending) noexcept nogil
     cdef int64_t entry_after(self, int64_t index, int64_t id) except -2 nogil
     cdef int index_entries(self, int64_t index) except -1 nogil

@@ -12,6 +12,9 @@ from diskreplay.storage.mapping cimport request, send
 
 cnp.import_array()
 
+cdef enum:
+    WORTH_ONE_READ = 1 << 16  # a disk reads this many bytes in less time than a few pages of them, one after another
+
 
 cdef class Chunk:
     """The mappings of one chunk. It outlives the views that list it, so its pages stay mapped."""
@@ -112,7 +115,6 @@ cdef class View:
         cdef int64_t* given = <int64_t*>ids.data
         cdef int64_t index, id, size = self.layout.row_size
         cdef int64_t offset, reach = min(min(steps, 4) * size, 256) - 1
-        cdef Request pending = Request(0, 0)
         for index in range(places.count):
             id = given[index]
             if self.first <= id < self.head:
@@ -127,11 +129,23 @@ cdef class View:
                 raise NotFoundError(f"id {id} is not live: the buffer holds {live}")
         if self.cold:
             with nogil:
-                for index in range(places.count):
-                    if places.at[index].row != NULL:
-                        request(&pending, places.at[index].row, size)
-                send(&pending)
+                self.request_rows(places, steps)
         return places
+
+    cdef void request_rows(self, Places places, int64_t steps) noexcept nogil:
+        """Ask the disk for these rows, and in the same reads for where their next steps probably are."""
+        cdef int64_t index, left, size = self.layout.row_size
+        cdef int64_t rows = 1 + (min(steps, WORTH_ONE_READ) - 1) * self.stride
+        cdef Request pending = Request(0, 0)
+        cdef Place* place
+        if rows > WORTH_ONE_READ // size:
+            rows = 1
+        for index in range(places.count):
+            place = &places.at[index]
+            if place.row != NULL:
+                left = self.mapped[place.chunk].row_count - (place.id - self.firsts[place.chunk])
+                request(&pending, place.row, min(rows, left) * size)
+        send(&pending)
 
     cdef void expect(self, const Place* place, int direction, Request* pending) noexcept nogil:
         """Start fetching the row that a step forward (1) or back (-1) will need."""
@@ -141,6 +155,8 @@ cdef class View:
         if 0 <= place.id + distance - self.firsts[place.chunk] < self.mapped[place.chunk].row_count:
             prefetch(row)
             prefetch(last)
+            if distance > 0:
+                self.stride = distance
             if self.cold and ((<uintptr_t>row ^ <uintptr_t>place.row) | (<uintptr_t>last ^ <uintptr_t>place.row)) >> 12:
                 request(pending, row, self.layout.row_size)
 
