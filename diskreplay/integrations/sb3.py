@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import secrets
 import weakref
@@ -21,15 +22,16 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 import diskreplay
-from diskreplay import ArgumentError, Batch, Buffer, FieldError
+from diskreplay import ArgumentError, Batch, Buffer, FieldError, NotFoundError
 from diskreplay.integrations._joined_stacks import as_stored, detect_field, plain_field, stacked_fields, stored_space
 from diskreplay.integrations._spaces import REWARD, Space, describe_spaces, fields_of
 
 __all__ = ["DiskReplayBuffer"]
 
 _SIZE_KEY = "sb3_buffer_size"
+_SAVE_PREFIX = "sb3-"
 
-_opened: weakref.WeakSet[DiskReplayBuffer] = weakref.WeakSet()
+_alive: weakref.WeakSet[DiskReplayBuffer] = weakref.WeakSet()
 
 
 class DiskReplayBuffer(ReplayBuffer):
@@ -42,7 +44,7 @@ class DiskReplayBuffer(ReplayBuffer):
         path: The store's folder.
         n_steps: Sample n-step returns. The algorithm does not pass its own `n_steps` on.
         gamma: The algorithm's discount. It is needed if `n_steps` is above 1.
-        keep_checkpoints: On saving, delete all but this many of the store's latest checkpoints. None keeps all.
+        keep_checkpoints: On saving, delete all but this many of the latest saves. None keeps all.
         optimize_memory_usage: Makes no difference: observations are always stored once.
     """
 
@@ -161,24 +163,30 @@ class DiskReplayBuffer(ReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         # Two saves at the same step may hold different data, so the step alone is no name.
-        name = f"sb3-{self.buffer.ids.stop}-{secrets.token_hex(4)}"
-        self.buffer.checkpoint(name, keep=self._keep)
+        name = f"{_SAVE_PREFIX}{self.buffer.ids.stop}-{secrets.token_hex(4)}"
+        self.buffer.checkpoint(name)
+        if self._keep is not None:
+            saves = [found.name for found in self.buffer.checkpoints() if found.name.startswith(_SAVE_PREFIX)]
+            for old in saves[: -self._keep]:
+                self.buffer.delete_checkpoint(old)
         state = {key: value for key, value in vars(self).items() if key not in ("_buffer", "_fields", "_path")}
         return state | {"checkpoint": name}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({key: value for key, value in state.items() if key != "checkpoint"})
+        self._given_path = _store_to_restore(self._given_path, state["checkpoint"])
         self._start_closed()
         # A missing store or checkpoint must fail before anything is created or closed.
         diskreplay.open(self._path, checkpoint=state["checkpoint"]).close()
-        for other in list(_opened):
+        for other in list(_alive):
             if other._path == self._path:
                 other.close()  # such as the buffer of the model that was saved: `restore` allows no other writer
         self.buffer.restore(state["checkpoint"])
 
     def _start_closed(self) -> None:
-        self._path = Path(self._given_path).expanduser().resolve()
+        self._path = _resolved(self._given_path)
         self._buffer = self._fields = None
+        _alive.add(self)
 
     def _open(self, fields: dict[str, Any] | None) -> Buffer:
         """The fields come with the first transition, because only that shows whether observations are stacks."""
@@ -204,7 +212,6 @@ class DiskReplayBuffer(ReplayBuffer):
             buffer.update_metadata(self._describe(fields))
         self.close()
         self._buffer, self._fields = buffer, fields
-        _opened.add(self)
         return buffer
 
     def _fields_with(self, obs_fields: Any) -> dict[str, Any]:
@@ -258,6 +265,36 @@ class DiskReplayBuffer(ReplayBuffer):
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return self.to_torch(array, copy=False)
+
+
+def _resolved(path: str) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def _store_to_restore(saved_from: str, checkpoint: str) -> str:
+    """SB3 does not say which model is loading, so the buffers of this process stand for it.
+
+    Going by the saved path alone would rewind one run's store when another run starts from its save.
+    """
+    gc.collect()  # a model that was dropped may linger in a cycle
+    given = {buffer._path: buffer._given_path for buffer in _alive}
+    holders = sorted(str(path) for path in given if _has_checkpoint(path, checkpoint))
+    if len(holders) > 1:
+        raise ArgumentError(f"the stores {holders} all hold this save; delete the models that are not to load it")
+    if holders:
+        return given[Path(holders[0])]
+    if given and _resolved(saved_from) not in given:
+        raise ArgumentError(
+            f"this save is in the store at {saved_from!r}, but the model's path is {' or '.join(map(str, given))}. "
+            "To start another run from it, copy that store's folder to the model's path"
+        )
+    return saved_from
+
+
+def _has_checkpoint(path: Path, name: str) -> bool:
+    with suppress(FileNotFoundError, NotFoundError), diskreplay.open(path, checkpoint=name):
+        return True
+    return False
 
 
 def _check_shape(space: Space, rows: NDArray[Any]) -> None:

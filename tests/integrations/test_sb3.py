@@ -234,3 +234,42 @@ def test_misuse_is_named_and_changes_nothing(path, tmp_path):
     diskreplay.create(tmp_path / "other", fields=fields_for(Counter())).close()
     with pytest.raises(ArgumentError, match="not made by DiskReplayBuffer"):
         agent(tmp_path / "other", noise()).learn(8)
+
+
+def test_a_save_never_rewinds_the_store_of_another_run(path, tmp_path):
+    first = agent(path, noise()).learn(8)
+    first.save_replay_buffer(tmp_path / "save")
+    saved = contents(first)
+    first.learn(8, reset_num_timesteps=False).replay_buffer.close()
+    del first
+
+    second = agent(tmp_path / "second", noise())
+    with pytest.raises(ArgumentError, match="copy that store's folder"):
+        second.load_replay_buffer(tmp_path / "save")
+    shutil.copytree(path, tmp_path / "second")
+    second.load_replay_buffer(tmp_path / "save")
+    assert contents(second) == saved
+    assert second.learn(24).replay_buffer.buffer.path == tmp_path / "second"
+
+    first = agent(path, noise())
+    with pytest.raises(ArgumentError, match="all hold this save"):
+        first.load_replay_buffer(tmp_path / "save")
+    assert (contents(first)[0], contents(second)[0]) == (range(16), range(32))
+
+
+def test_a_store_that_was_moved_loads_its_saves(path, tmp_path):
+    model = agent(path, noise()).learn(8)
+    model.save_replay_buffer(tmp_path / "save")
+    saved = contents(model)
+    model.replay_buffer.close()
+    moved = agent(path.rename(tmp_path / "moved"), noise())
+    moved.load_replay_buffer(tmp_path / "save")
+    assert contents(moved) == saved
+
+
+def test_saving_leaves_the_users_own_checkpoints(path):
+    replay = agent(path, noise(), buffer_settings={"keep_checkpoints": 1}).learn(8).replay_buffer
+    replay.buffer.checkpoint("mine")
+    for _ in range(2):
+        pickle.dumps(replay)
+    assert [checkpoint.name[:4] for checkpoint in replay.buffer.checkpoints()] == ["mine", "sb3-"]
