@@ -73,8 +73,7 @@ class Buffer(Reader):
         """End the open episodes of these streams, by default all of this handle's. No stored value changes."""
         session = self._session or self._attach()
         with session.writing_guard:
-            if (appender := session.writer().appender) is not None:
-                appender.cut(_env_list(envs))
+            session.writer().cut(_env_list(envs))
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
         """Set priorities, and return how many were applied. Evicted ids and -1 are skipped; of repeats the last wins.
@@ -170,6 +169,10 @@ class Buffer(Reader):
         session.refuse_reentry()
         with session.checkpoint_guard, session.refusing_this_thread():
             checkpoints.delete(session.writer().store, name)
+
+    def _stream_token(self, env: int) -> object:
+        """The same object until the stream is cut or restored, or the handle is copied."""
+        return (self._session or self._attach()).writer().stream_tokens.setdefault(env, object())
 
     def _appender(self, step: Mapping[str, Any], batched: bool) -> Appender:
         session = self._session or self._attach()

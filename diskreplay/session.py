@@ -48,6 +48,7 @@ class Writing:
         self.pacer = Pacer(store)
         self.tails = TailKeeper(store, background.wake)
         self.appender: Appender | None = None
+        self.stream_tokens: dict[int, object] = {}  # a cut or a restore drops them, which tells a StateLog
 
     def start_appending(self) -> Appender | None:
         """None while the store has no fields. The writing guard must be held."""
@@ -72,7 +73,15 @@ class Writing:
         streams = self.appender.streams if self.appender else {}
         return [StreamRecord(env, s.last_id, s.ended, f"{s.fingerprint:x}") for env, s in list(streams.items())]
 
+    def cut(self, envs: list[Any] | None) -> None:
+        if self.appender is not None:
+            self.appender.cut(envs)
+        for env in list(self.stream_tokens):
+            if envs is None or env in envs:
+                del self.stream_tokens[env]
+
     def restore_streams(self, records: Iterable[StreamRecord]) -> None:
+        self.stream_tokens.clear()
         if (appender := self.start_appending()) is not None:
             appender.streams.clear()
             for record in records:

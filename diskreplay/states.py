@@ -21,7 +21,8 @@ class StateLog:
     """Makes a transition of each two consecutive states of one stream. The buffer's fields must be declared.
 
     A state has the observation fields, the reward fields for arriving there, and the flags if it is an episode's last.
-    Its other fields are the action taken there; where one is missing or None, no transition leaves the state.
+    Its other fields are the action taken there; where one is missing or None, no transition leaves the state. In a
+    JSON field other than `action`, None is a value. After the buffer's `cut` or `restore`, a state begins an episode.
     """
 
     def __init__(self, buffer: Buffer, *, env: int = 0) -> None:
@@ -30,10 +31,13 @@ class StateLog:
         self._buffer, self._env, self._leaves = buffer, env, leaves(buffer.fields)
         self._fields = buffer.fields | dict.fromkeys(FLAGS)
         self._previous: dict[tuple[str, ...], Any] | None = None
+        self._token: object = None
 
     def add(self, state: Mapping[str, Any], /, *, priority: float | None = None) -> int | None:
         """Returns the id of the transition that arrives at this state, or None if there is none."""
         _check_keys(state, self._fields, "")
+        if (token := self._buffer._stream_token(self._env)) is not self._token:
+            self._token, self._previous = token, None
         flags = {(flag,): values.to_array(flag, state.get(flag, False), (), np.dtype(bool)) for flag in FLAGS}
         given = {leaf.path: value for leaf in self._leaves if (value := _lookup(state, leaf)) is not _ABSENT}
         required = ("observation",) if self._previous is None else ("observation", "reward")
@@ -54,7 +58,6 @@ class StateLog:
 
     def cut(self) -> None:
         """The next state begins an episode. Call it when you reset an environment whose episode has not ended."""
-        self._previous = None
         self._buffer.cut([self._env])
 
 
@@ -77,7 +80,7 @@ def _lookup(state: Any, leaf: Leaf) -> Any:
             return _ABSENT
         state = state[key]
     field = leaf.field
-    if state is None and not isinstance(field.dtype, str):  # None is a value of JSON
+    if state is None and (leaf.path[0] == "action" or not isinstance(field.dtype, str)):  # None is a value of JSON
         return _ABSENT
     if isinstance(field.dtype, np.dtype):
         return values.to_array(leaf.name, state, field.shape, field.dtype).copy()

@@ -243,6 +243,22 @@ class TestStateLog:
             log.add(state)
         assert log.add({"obs": 5, "reward": 0, "action": None}) == 0 and pairs(buffer) == [(0, 5)]
 
+    def test_no_transition_spans_the_buffers_cut_or_restore(self, buffer):
+        log = StateLog(buffer, env=3)
+        interruptions = {2: lambda: buffer.checkpoint("a"), 10: buffer.restore, 20: buffer.cut}
+        interruptions |= {21: lambda: buffer.cut([0]), 30: lambda: buffer.cut([3])}
+        for obs in (0, 1, 2, 3, 10, 11, 20, 21, 30, 31):
+            interruptions.get(obs, int)()
+            log.add({"obs": obs, "reward": 0, "action": {"move": 0}})
+        assert pairs(buffer) == [(0, 1), (10, 11), (20, 21), (30, 31)]
+
+    def test_none_is_a_json_value_but_no_action(self, path):
+        with diskreplay.create(path, fields=SCALARS | dict.fromkeys(("action", "note"), Field((), "json"))) as buffer:
+            log = StateLog(buffer)
+            for obs, action in [(10, "go"), (11, None), (20, "go")]:
+                log.add({"obs": obs, "reward": 0, "action": action, "note": None})
+            assert pairs(buffer) == [(10, 11)]
+
     def test_fields_must_be_declared(self, path):
         with diskreplay.create(path) as buffer, pytest.raises(FieldError, match="declared"):
             StateLog(buffer)
