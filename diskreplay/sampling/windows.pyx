@@ -24,6 +24,7 @@ cnp.import_array()
 
 cdef enum:
     POWERS = 64  # of gamma, that are computed ahead
+    GROUP = 16  # values that are prefetched back to back, so that their page table walks overlap
 
 
 cdef Places copy_of(Places places):
@@ -87,9 +88,9 @@ def n_step(
                     ends.at[row], lengths[row] = place, taken
             if to_end and taken and not flags_of(&place) & ENDED:
                 raise ArgumentError(f"id {starts.at[row].id} has no return to go: its episode has not finished")
-            if observation != NULL:  # memory can work on the values during the walk
-                prefetch_value(view, &starts.at[row], observation, False)
-                prefetch_value(view, &ends.at[row], observation, True)
+            if observation != NULL and row % GROUP == GROUP - 1:  # memory can work on the values during the walk
+                for number in range(row + 1 - GROUP, row + 1):
+                    prefetch_value(view, &starts.at[number], observation, False)
             sums += numbers
     return ends, steps, rewards
 
