@@ -68,6 +68,14 @@ def test_n_step_needs_a_reward_only_if_fields_were_inferred(path):
         assert buffer.get(range(3), n_step=2)["next_obs"].tolist() == [2, 3, 3]
 
 
+def test_a_reward_that_lacks_its_role_gets_one_warning(path):
+    with diskreplay.create(path, fields=SCALARS | {"reward": Field((), "float32")}) as buffer:
+        buffer.extend(run_of(0, 3, 1))
+        with pytest.warns(UserWarning, match="role='reward'") as caught:
+            assert [buffer.get([0], n_step=n)["reward"][0] for n in (1, 2, 3)] == [1, 1, 1]
+        assert len(caught) == 1
+
+
 def test_each_reward_field_may_have_its_own_gamma(path):
     reward = SCALARS["reward"]
     with diskreplay.create(path, fields=SCALARS | {"bonus": {"new": reward, "count": reward}}) as buffer:

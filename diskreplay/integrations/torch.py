@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from diskreplay import ArgumentError, Batch, Buffer
 
@@ -18,6 +19,14 @@ __all__ = ["Loader", "ReplayDataset"]
 
 # A read that `limit_rate` holds back cannot be interrupted, and must not hang the caller's shutdown.
 _STOP_SECONDS = 5.0
+
+
+def _refuse_to_stack(batches: object, **options: object) -> None:
+    """PyTorch would stack the keys, and keep only the first batch's ids, discounts and weights."""
+    raise ArgumentError("each item is a whole batch already: give the DataLoader batch_size=None")
+
+
+default_collate_fn_map[Batch] = _refuse_to_stack  # the registry that `default_collate` documents
 
 
 class ReplayDataset(IterableDataset[Batch]):

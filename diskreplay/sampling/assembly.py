@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 import operator
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -71,6 +72,7 @@ class Assembler:
             index: self._all_rewards[path][0] for index, path in enumerate(self._paths) if path in self._all_rewards
         }
         self._reward_paths = tuple(self._paths[index] for index in self._rewards)
+        self._unsummed = [] if self._all_rewards else [path for path in self._paths if path[0] in ("reward", "rewards")]
         self._last_gammas: tuple[float, NDArray[np.float64]] = math.nan, np.empty(0)
 
     def assemble(
@@ -82,11 +84,8 @@ class Assembler:
         ends = starts = view.locate(ids if sources is None else sources, sources is not None, n_step)
         steps = sums = None
         if n_step > 1 or to_end:
-            if self._inferred and not self._all_rewards:
-                raise FieldError(
-                    "n-step returns need a reward, and none of the inferred fields is named 'reward'; "
-                    "declare the fields, with role='reward'"
-                )
+            if not self._all_rewards:
+                self._check_nothing_to_sum()
             limits = random.ids(1, n_step + 1, starts.count) if random_n_step else None
             ends, steps, sums = windows.n_step(view, starts, ids, n_step, limits, gammas, to_end)
         arrays = self._selection.gather(view, starts, ends, ids, None if out is None else self._targets(out, ids))
@@ -110,6 +109,19 @@ class Assembler:
         else:
             batch.weights, batch.step_weights = np.ones(ids.shape[:-1], np.float32), batch.mask.astype(np.float32)
         return batch
+
+    def _check_nothing_to_sum(self) -> None:
+        if self._inferred:
+            raise FieldError(
+                "n-step returns need a reward, and none of the inferred fields is named 'reward'; "
+                "declare the fields, with role='reward'"
+            )
+        if self._unsummed:
+            name, self._unsummed = "/".join(self._unsummed[0]), []
+            warnings.warn(
+                f"field {name!r} was declared without role='reward', so it holds the first step's value, not a sum",
+                stacklevel=1,
+            )
 
     def _gammas(self, gamma: Gamma) -> NDArray[np.float64]:
         """One for each reward field."""

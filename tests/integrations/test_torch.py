@@ -163,3 +163,9 @@ def test_cuda(buffer):
     for batch in Loader(ReplayDataset(buffer, 512, batches=50), "cuda", dtype=torch.float32):
         assert batch["obs"].is_cuda and batch.ids.is_cuda
         assert torch.equal(batch["next_obs"], batch.ids.float() + 1)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_data_loader_may_not_stack_batches(buffer, batch_size):
+    with pytest.raises(ArgumentError, match="batch_size=None"):
+        next(iter(DataLoader(ReplayDataset(buffer, 4), batch_size=batch_size)))
