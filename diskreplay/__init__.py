@@ -20,11 +20,13 @@ from diskreplay.errors import (
 )
 from diskreplay.fields import Field, Fields, Leaf, leaves
 from diskreplay.opening import create, open
-from diskreplay.salvage import Repair, repair, verify
+from diskreplay.salvage import RepairReport, repair, verify
 from diskreplay.states import StateLog
 from diskreplay.storage.checkpoints import Checkpoint
 from diskreplay.storage.integrity import Damage
 from diskreplay.summary import Returns, Summary
+
+__version__ = "1.0.0"
 
 __all__ = [
     "ArgumentError",
@@ -44,7 +46,7 @@ __all__ = [
     "NotEnoughDataError",
     "NotFoundError",
     "ReadOnlyError",
-    "Repair",
+    "RepairReport",
     "Returns",
     "StateLog",
     "StoreBusyError",

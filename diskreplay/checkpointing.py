@@ -19,6 +19,8 @@ from diskreplay.storage.records import CheckpointEntry, CheckpointRecord, Conten
 
 def take(session: Session, seeds: Seeds, name: str, files: Mapping[str, FileSource], keep: int | None) -> Checkpoint:
     checkpoints.check_name("checkpoint", name)
+    if not isinstance(files, Mapping):
+        raise ArgumentError(f"files must be a dict of names and contents, not {type(files).__name__}")
     for file_name, source in files.items():
         checkpoints.check_name("file", file_name)
         if not (isinstance(source, bytes | bytearray | memoryview | os.PathLike) or callable(source)):

@@ -39,6 +39,9 @@ class Episode:
     def __len__(self) -> int:
         return len(self._ids)
 
+    def __repr__(self) -> str:
+        return f"<Episode of {len(self)} steps from id {self.first_id}, {self.end}, returns {self.returns}>"
+
     @cached_property
     def ids(self) -> NDArray[np.int64]:
         """Its transitions, in order. Consecutive ids take no memory until this is read."""

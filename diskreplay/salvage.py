@@ -32,7 +32,7 @@ _BLOCK_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Repair:
+class RepairReport:
     """What `repair` did. `dropped` holds ids of the old store; `notes` says what else was left behind."""
 
     kept: int
@@ -56,7 +56,7 @@ def verify(path: str | os.PathLike[str], *, progress: Progress | None = None) ->
 
 def repair(
     path: str | os.PathLike[str], destination: str | os.PathLike[str], *, progress: Progress | None = None
-) -> Repair:
+) -> RepairReport:
     """Copy every sound transition, in order, into a new store. Episodes are cut at the gaps, and ids start from 0.
 
     The old store is not changed. The new one appears whole or not at all.
@@ -77,7 +77,7 @@ def repair(
     return result
 
 
-def _copy_sound(home: Home, path: Path, progress: Progress | None) -> Repair:
+def _copy_sound(home: Home, path: Path, progress: Progress | None) -> RepairReport:
     settings = home.settings
     state, problems = integrity.best_state(home)
     contents = state.contents.without_evicted()
@@ -114,7 +114,7 @@ def _copy_sound(home: Home, path: Path, progress: Progress | None) -> Repair:
             copier.copy(Contents(first=live.start, head=live.stop, chunks=[entry]), np.flatnonzero(sound) + live.start)
             if progress is not None:
                 progress(done, len(contents.chunks))
-        return Repair(len(buffer), tuple(dropped), tuple(notes))
+        return RepairReport(len(buffer), tuple(dropped), tuple(notes))
 
 
 class _Copier:

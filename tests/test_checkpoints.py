@@ -128,6 +128,14 @@ def test_a_name_cannot_leave_the_store(path, name):
         assert names(buffer) == []
 
 
+def test_arguments_of_the_wrong_kind_are_named(path):
+    with create(path) as buffer:
+        with pytest.raises(ArgumentError, match="files must be a dict"):
+            buffer.checkpoint("a", files=["model.pt"])
+        with pytest.raises(ArgumentError, match="by its name"):
+            buffer.restore(buffer.checkpoint("a"))
+
+
 def test_the_users_files_are_saved_in_the_same_step_or_not_at_all(path, tmp_path):
     (tmp_path / "config").write_bytes(b"copied")
     files = {"a": b"given", "b": tmp_path / "config", "c": lambda file: file.write(b"written")}

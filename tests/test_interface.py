@@ -22,7 +22,7 @@ ONLY_RETURNED = (
     "DamagedStoreError",
     "Episode",
     "Leaf",
-    "Repair",
+    "RepairReport",
     "Report",
     "Returns",
     "Summary",

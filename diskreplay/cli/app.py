@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from diskreplay import ArgumentError, DiskReplayError
+from diskreplay import ArgumentError, DiskReplayError, __version__
 from diskreplay.cli.text import printable
 
 # Each has a module with `declare` and `run`. Only the one asked for is imported, to start quickly.
@@ -64,7 +64,7 @@ def _run(arguments: Sequence[str]) -> int:
     try:
         name = _choose_command(arguments[:1] or ["--help"])
         if name is None:
-            print(f"diskreplay {_version()}")
+            print(f"diskreplay {__version__}")
             return 0
         module = importlib.import_module(f"diskreplay.cli.{name}{'_' if keyword.iskeyword(name) else ''}")
         parser = _Parser(f"diskreplay {name}", description=COMMANDS[name], allow_abbrev=False)
@@ -93,13 +93,6 @@ def _choose_command(arguments: Sequence[str]) -> str | None:
     if given.command is None and not given.version:
         parser.error("a command is required")
     return None if given.version else str(given.command)
-
-
-def _version() -> str:
-    from importlib import metadata
-
-    installed = next(iter(metadata.distributions(name="diskreplay")), None)
-    return "(a source tree that is not installed)" if installed is None else installed.version
 
 
 def _complain(message: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import diskreplay
-from diskreplay import Damage, DamagedStoreError, FormatError, Repair
+from diskreplay import Damage, DamagedStoreError, FormatError, RepairReport
 from diskreplay.cli import options
 from diskreplay.cli.output import print_json, progress_bar, say
 from diskreplay.cli.text import counted, id_range
@@ -40,7 +40,7 @@ def run(given: Namespace) -> int:
     return 1 if damage else 0
 
 
-def _repair(store: Path, destination: Path) -> Repair:
+def _repair(store: Path, destination: Path) -> RepairReport:
     try:
         with progress_bar("Copying chunks") as progress:
             return diskreplay.repair(store, destination, progress=progress)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import diskreplay
 from diskreplay import ArgumentError, Buffer, Field, FieldError
+from diskreplay.formats import attributes
 from diskreplay.formats.blocks import Key, nested
 from diskreplay.formats.extraction import Extract, extract
 from diskreplay.formats.loading import CODECS, append, with_codec
@@ -94,6 +95,9 @@ def copy_stores(
                         if progress:
                             progress(done, total)
             summary = buffer.summary()
+            parts = [(chosen.attributes, chosen.counts.episodes) for chosen in extracts]
+            if lists := attributes.joined(parts, summary.episodes):
+                buffer.update_metadata({attributes.KEY: lists})
     if headless := sum(chosen.counts.start_evicted for chosen in extracts):
         notes.append(
             f"Episodes whose start had been evicted, and which now start at their first step left: {headless:,}."
@@ -140,9 +144,15 @@ def _capacity(stores: list[Buffer], given: int | Literal["keep"] | None, alpha: 
 
 
 def _merged_metadata(extracts: list[Extract]) -> tuple[dict[str, Any], list[str]]:
+    if len(extracts) == 1:
+        return extracts[0].metadata, extracts[0].notes
+    for chosen in extracts:
+        chosen.drop_attributes()  # those that line up are joined afterwards
     merged: dict[str, Any] = {}
     disputed = {
         key for chosen in extracts for key, value in chosen.metadata.items() if merged.setdefault(key, value) != value
     }
-    notes = [f"The stores' metadata differs at {sorted(disputed)}; the earliest store's values were kept."]
-    return merged, notes if disputed and len(extracts) > 1 else []
+    notes = [note for chosen in extracts for note in chosen.notes]
+    if disputed:
+        notes.append(f"The stores' metadata differs at {sorted(disputed)}; the earliest store's values were kept.")
+    return merged, notes

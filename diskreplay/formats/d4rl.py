@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from diskreplay import FormatError, Leaf
-from diskreplay.formats import flat, hdf5, manifest
+from diskreplay.formats import detection, flat, hdf5, manifest
 from diskreplay.formats.arrays import Array
 from diskreplay.formats.blocks import Block, Flags, Key, differ, next_key
 from diskreplay.formats.options import option
 from diskreplay.formats.sinks import Export, cannot_hold, check_places, in_infos, place_fields
 from diskreplay.formats.sources import Dataset, Import
-from diskreplay.formats.tables import Columns, Table, check_rows, keep_as_metadata, require, to_columns
+from diskreplay.formats.tables import Arrays, Columns, Table, check_rows, keep_as_metadata, require, to_columns
 
 _NAMES = {"observations": "obs", "next_observations": "next_obs", "actions": "action", "rewards": "reward"}
 _START_EVICTED = ("metadata", "start_evicted")
@@ -23,7 +23,8 @@ _START_EVICTED = ("metadata", "start_evicted")
 
 def read(job: Import) -> Dataset:
     arrays, described = flat.open_arrays(job)
-    terminals, timeouts = require(arrays, "terminals", job.path), arrays.pop(("timeouts",), None)
+    terminals = require(arrays, _name_among(detection.TERMINALS, arrays), job.path)
+    timeouts = arrays.pop((_name_among(detection.TIMEOUTS, arrays),), None)
     rows = flat.count_rows(job, terminals)
     if marks := arrays.pop(_START_EVICTED, None):
         job.keep_start_evicted(marks.whole())
@@ -38,6 +39,10 @@ def read(job: Import) -> Dataset:
         blocks = _with_timeouts(job, table, columns, terminals, timeouts)
     dataset = Dataset(table.fields, rows, blocks)
     return dataset if described is None else manifest.restored(job, dataset, manifest.loads(described))
+
+
+def _name_among(names: tuple[str, ...], arrays: Arrays) -> str:
+    return next((name for name in names if (name,) in arrays), names[0])
 
 
 def _with_timeouts(job: Import, table: Table, columns: Columns, terminals: Array, timeouts: Array) -> Iterator[Block]:

@@ -12,6 +12,9 @@ from diskreplay.formats.options import option
 
 SHARD_FILE = re.compile(r"(\$store\$_.+|add_count|invalid_range)_ckpt\.(\d+)\.gz")
 EPISODE_ENDS = ("meta/episode_ends/.zarray", "meta/episode_ends/zarr.json")
+# D4RL's name for each flag, and then those that files recorded with Gymnasium have.
+TERMINALS = ("terminals", "terminations", "terminateds", "terminated")
+TIMEOUTS = ("timeouts", "truncations", "truncateds", "truncated")
 
 
 def detect(path: Path) -> str:
@@ -47,6 +50,8 @@ def _of_file(path: Path) -> str | None:
     if hdf5.is_hdf5(path):
         return _of_hdf5(path, hdf5.top_names(path))
     if not zipfile.is_zipfile(path):
+        if path.suffix.lower() in (".zip", ".npz"):
+            raise FormatError(f"{path} is cut short or is no zip file: it lacks the list of contents that ends one")
         return None
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
@@ -69,7 +74,7 @@ def _of_flat(path: Path, names: Collection[str], usual: str) -> str | None:
     """D4RL and OGBench share their names. D4RL has rewards and comes as HDF5; OGBench has none and comes as npz."""
     if "observations" not in names:
         return None
-    if "timeouts" in names or "next_observations" in names:
+    if any(name in names for name in (*TIMEOUTS, "next_observations")):
         return "d4rl"
     if "terminals" in names and ("rewards" in names) != (usual == "d4rl"):
         raise FormatError(

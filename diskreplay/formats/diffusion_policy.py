@@ -72,7 +72,7 @@ def _read_foreign(job: Import, found: Hierarchy, ends: NDArray[np.int64]) -> Dat
         raise FormatError(f"{job.path} has no arrays in its group 'data'")
     columns = to_columns(job, arrays, rows, {}) | arrays
     fields = {key: array.field("step") for key, array in columns.items()}
-    if ("reward",) in columns and columns["reward",].dtype.kind == "f":
+    if ("reward",) in columns and columns["reward",].dtype.kind in "fiub":
         fields["reward",] = columns["reward",].field("reward")
     if job.ends is None:
         job.note(f"The dataset does not record how episodes end, so all are truncated; {option('ends')} changes that.")

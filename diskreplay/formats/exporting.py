@@ -79,12 +79,14 @@ def export_dataset(
         if not counts.episodes:
             reason = "none of its episodes was chosen" if len(chosen.snapshot) else "it is empty"
             raise NotEnoughDataError(f"there is nothing to export from {chosen.snapshot.path}: {reason}")
-        module = importlib.import_module(f"diskreplay.formats.{_MODULES[format]}")
+        module, lists = importlib.import_module(f"diskreplay.formats.{_MODULES[format]}"), chosen.attributes or {}
         with (
             staged(target, overwrite=overwrite, advice=f"pass {option('overwrite')} to replace it") as path,
             chosen.blocks() as blocks,
         ):
-            job = Export(target, chosen.leaves, chosen.metadata, counts, blocks, action, dataset_id, [])
+            job = Export(
+                target, chosen.leaves, chosen.metadata, lists, counts, blocks, action, dataset_id, chosen.notes
+            )
             _run(module.write(path, job), counts.transitions, progress)
     names = tuple(leaf.name for leaf in chosen.leaves)
     return ExportReport(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import diskreplay
 from diskreplay import ArgumentError, Buffer, Episode
+from diskreplay.formats import attributes
 from diskreplay.formats.blocks import Block, BlockSize, lookup, read_ahead
 from diskreplay.formats.options import Location
 from diskreplay.formats.selection import EpisodeFilter, choose_fields
@@ -57,6 +58,19 @@ class Extract:
             self.counts.episodes += 1
             self.counts.cut += episode.end in ("cut", "open")
             self.counts.start_evicted += episode.start_evicted
+        self.notes: list[str] = []
+        self.attributes = attributes.of_chosen(self.metadata.get(attributes.KEY), snapshot, episodes)
+        if self.attributes is not None:
+            self.metadata[attributes.KEY] = self.attributes
+        elif self.counts.transitions < len(snapshot) or snapshot.ids.start:
+            self.drop_attributes()
+
+    def drop_attributes(self) -> None:
+        """Where they do not line up with the episodes, they could later be taken for those of other episodes."""
+        if self.metadata.pop(attributes.KEY, None) is not None and self.attributes is None:
+            self.notes.append(
+                f"The {attributes.KEY} of {self.snapshot.path} do not match its episodes, and were left out."
+            )
 
     @contextmanager
     def blocks(self, priorities: bool = False) -> Iterator[Iterator[tuple[Block, list[Piece]]]]:

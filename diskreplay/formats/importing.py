@@ -55,7 +55,7 @@ class ImportReport:
 
 def import_dataset(
     source: Location,
-    store: Location,
+    destination: Location,
     *,
     format: str | None = None,
     capacity: int | None = None,
@@ -89,7 +89,7 @@ def import_dataset(
     check_choice("ends", ends, (None, "terminated", "truncated"))
     check_count("frame_stack", frame_stack, 1)
     check_count("episode_length", episode_length, 1)
-    origin, target = full_path(source), full_path(store)
+    origin, target = full_path(source), full_path(destination)
     if not origin.exists():
         raise FileNotFoundError(f"there is no dataset at {origin}")
     with explaining(origin):
@@ -133,10 +133,12 @@ def _fill(
     if capacity is None and alpha is not None:
         capacity = max(dataset.rows, 1)
     with diskreplay.create(path, capacity=capacity, fields=nested(dataset.fields), alpha=alpha) as buffer:
+        marked = 0
         # On short episodes, two threads would spend their time handing over the GIL.
         with read_ahead(dataset.blocks, Block.is_large) as blocks:
             for block in blocks:
                 append(buffer, block)
+                marked += int(block.last.sum())
                 if progress:
                     progress(min(tally.rows, dataset.rows), dataset.rows)
         if not buffer.ids:
@@ -146,5 +148,11 @@ def _fill(
             progress(dataset.rows, dataset.rows)
         if tally.lone_rows:
             job.notes.append(f"Episodes of one row that did not terminate, and so hold no step: {tally.lone_rows:,}.")
+        summary = buffer.summary()
+        if summary.episodes > marked:
+            job.notes.append(
+                f"The store has {summary.episodes:,} episodes where the dataset marks {marked:,}: an episode is also "
+                "cut wherever a next observation is not exactly the observation of the row after."
+            )
         buffer.update_metadata(job.all_metadata())
-        return buffer.summary(), buffer.ids.stop
+        return summary, buffer.ids.stop

@@ -157,7 +157,7 @@ def write(path: Path, job: Export) -> Iterator[int]:
     texts = {leaf: spaces.TextSeen() for leaf in places if leaf.field.dtype is str}
     (path / "data").mkdir(parents=True)
     with hdf5.create(path / "data/main_data.hdf5") as (file, check_writes):
-        writer = _EpisodeWriter(file, names, "reward" in tree, job.counts.start_evicted > 0)
+        writer = _EpisodeWriter(file, names, "reward" in tree, job)
         for block, pieces in job.blocks:
             for leaf, seen in texts.items():
                 _check_text(leaf, block, seen)
@@ -230,9 +230,9 @@ def _rows_of(pieces: list[Piece]) -> Iterator[tuple[slice, Piece]]:
 
 
 class _EpisodeWriter:
-    def __init__(self, file: h5py.File, names: dict[Leaf, str], has_reward: bool, marks_starts: bool) -> None:
+    def __init__(self, file: h5py.File, names: dict[Leaf, str], has_reward: bool, job: Export) -> None:
         self._file, self._names, self._has_reward = file, list(names.items()), has_reward
-        self._marks_starts, self._count = marks_starts, 0
+        self._marks_starts, self._seeds, self._count = job.counts.start_evicted > 0, job.attributes.get("seed"), 0
         self._arrays: dict[str, h5py.Dataset] = {}
 
     def write(self, block: Block, piece: Piece) -> None:
@@ -242,6 +242,8 @@ class _EpisodeWriter:
             self._group.attrs.update(id=self._count, total_steps=steps)
             if self._marks_starts:
                 self._group.attrs["start_evicted"] = piece.episode.start_evicted
+            if self._seeds and type(seed := self._seeds[self._count]) is int and 0 <= seed < 1 << 64:
+                self._group.attrs["seed"] = seed
             self._count += 1
         for leaf, name in self._names:
             if leaf.next_path is None:

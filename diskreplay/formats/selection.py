@@ -13,7 +13,7 @@ from diskreplay import ArgumentError, Buffer, Episode, FieldError, Leaf, NotFoun
 from diskreplay.formats.options import check_count, names_of, option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EpisodeFilter:
     """The episodes that meet every condition given. Bounds are inclusive.
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from diskreplay import FieldError, Leaf
+from diskreplay.formats.attributes import Lists
 from diskreplay.formats.blocks import Block, Key
 from diskreplay.formats.extraction import Counts, Piece
 from diskreplay.formats.options import option
@@ -18,6 +19,7 @@ class Export:
     destination: Path
     leaves: list[Leaf]
     metadata: dict[str, Any]
+    attributes: Lists
     counts: Counts
     blocks: Iterator[tuple[Block, list[Piece]]]
     action: str | None

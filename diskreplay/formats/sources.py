@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from diskreplay import ArgumentError, DiskReplayError, Field, FormatError
+from diskreplay.formats import attributes
 from diskreplay.formats.blocks import Block, Key, next_key
 from diskreplay.formats.options import option
 
 MAX_METADATA_BYTES = 24 << 20
-_EPISODE_ATTRIBUTES = "episode_attributes"
 
 
 @dataclass
@@ -98,8 +98,8 @@ class Import:
     def all_metadata(self) -> dict[str, Any]:
         if not self._by_episode:
             return self.metadata
-        earlier = self.metadata.get(_EPISODE_ATTRIBUTES)  # of an import that was then exported
-        return self.metadata | {_EPISODE_ATTRIBUTES: (earlier if isinstance(earlier, dict) else {}) | self._by_episode}
+        earlier = self.metadata.get(attributes.KEY)  # of an import that was then exported
+        return self.metadata | {attributes.KEY: (earlier if isinstance(earlier, dict) else {}) | self._by_episode}
 
     def _plain(self, name: str, value: Any) -> Any:
         plain = _plain(name, value)

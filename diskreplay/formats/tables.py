@@ -23,7 +23,7 @@ _USUAL = ("obs", "next_obs", "action", "reward")
 def require(arrays: Arrays, name: str, where: object) -> Array:
     """Takes the array out of `arrays`."""
     if (name,) not in arrays:
-        raise FormatError(f"{where} has no array {name!r}")
+        raise FormatError(f"{where} has no array {name!r}; there are {sorted({key[0] for key in arrays})[:30]}")
     return arrays.pop((name,))
 
 

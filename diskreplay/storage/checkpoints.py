@@ -57,6 +57,8 @@ def check_name(kind: str, name: object) -> None:
 
 def find(manifest: Manifest, name: str | None) -> CheckpointEntry:
     """The latest, if no name is given."""
+    if not isinstance(name, str | None):
+        raise ArgumentError(f"a checkpoint is chosen by its name, which is text, not by a {type(name).__name__}")
     for entry in reversed(manifest.checkpoints):
         if name in (None, entry.name):
             return entry

@@ -1,5 +1,6 @@
 """What all commands share."""
 
+import importlib.metadata
 import os
 import pty
 import re
@@ -53,11 +54,8 @@ def test_the_manual_has_every_option(cli, command):
     assert options <= set(re.findall(r"--[a-z][a-z-]+[a-z]", manual))
 
 
-def test_version_is_that_of_the_installed_package(cli, tmp_path, monkeypatch):
-    (tmp_path / "diskreplay-9.8.7.dist-info").mkdir()
-    (tmp_path / "diskreplay-9.8.7.dist-info" / "METADATA").write_text("Name: diskreplay\nVersion: 9.8.7\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    assert cli("--version") == "diskreplay 9.8.7\n"
+def test_version_is_that_of_the_installed_package(cli):
+    assert cli("--version") == f"diskreplay {importlib.metadata.version('diskreplay')}\n"
 
 
 @pytest.mark.parametrize(

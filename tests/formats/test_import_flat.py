@@ -53,6 +53,8 @@ def test_a_run_of_terminals_loses_no_row(file, any_blocks):
     [
         (CLEAN, {"terminals": flags(8, 4).astype("f4")[:, None], "timeouts": flags(8, 2, 7).astype("i8")}, {}),
         (CLEAN, {"rewards": OBSERVATIONS / 2, "observations": OBSERVATIONS.astype(">f4")}, {}),
+        (CLEAN, {"timeouts": None, "truncations": flags(8, 2, 7)}, {}),
+        (CLEAN, {"terminals": None, "terminated": flags(8, 4), "timeouts": None, "truncated": flags(8, 2, 7)}, {}),
         (CLEAN, {"timeouts": None}, {"episode_length": 3}),
         (WITH_NEXT, {"timeouts": None}, {}),
         (CLEAN | {"terminals": flags(8, 2, 4, 7), "timeouts": flags(8)}, {"timeouts": None}, {}),
@@ -193,3 +195,14 @@ def test_d3rlpy_1(file, any_blocks):
     report, store = imported(write_hdf5(file, arrays))
     assert story(store) == ["10>11 11>12 12>12 terminated", "20>21 truncated", "30>31 31>32 truncated"]
     assert (report.format, setting(store, "metadata")) == ("d3rlpy", {"discrete_action": False, "version": "1.0"})
+
+
+def test_a_missing_flag_is_named_beside_the_arrays_found(file):
+    with pytest.raises(FormatError, match=r"no array 'terminals'; there are \['actions', 'dones'"):
+        imported(write_hdf5(file, CLEAN | {"terminals": None, "dones": flags(8, 4)}))
+
+
+def test_cuts_that_the_dataset_does_not_mark_are_noted(file, any_blocks):
+    assert imported(write_hdf5(file, WITH_NEXT), "clean")[0].notes == ()
+    report, _ = imported(write_hdf5(file, WITH_NEXT | {"next_observations": OBSERVATIONS + 1.001}))
+    assert "8 episodes where the dataset marks 3" in report.notes[0]

@@ -1,9 +1,11 @@
+import os
 import shutil
 
 import numpy as np
 import pytest
 import zarr
 
+import diskreplay
 from diskreplay import ArgumentError, FormatError
 from tests.formats.builders import contents, everything, imported, setting
 from tests.helpers import assert_same
@@ -65,3 +67,18 @@ def test_a_damaged_chunk(tmp_path):
     with pytest.raises(FormatError, match="damaged"):
         imported(tmp_path / "set")
     assert not (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "u1", "?"])
+def test_a_reward_of_any_type_is_summed(tmp_path, dtype):
+    source = diffusion_policy(tmp_path / "set")
+    zarr.open_group(source).create_array("data/reward", data=np.ones(7, dtype))
+    with diskreplay.open(imported(source)[1]) as buffer:
+        assert buffer.get([0], n_step=3, gamma=0.5)["reward"].tolist() == [1.75]
+
+
+def test_a_zip_that_is_cut_short(tmp_path):
+    shutil.make_archive(tmp_path / "set", "zip", diffusion_policy(tmp_path / "set"))
+    os.truncate(tmp_path / "set.zip", 500)
+    with pytest.raises(FormatError, match="cut short"):
+        imported(tmp_path / "set.zip")
