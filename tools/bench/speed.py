@@ -19,7 +19,9 @@ from tools.bench.harness import Contender, Works, compare, disk_bytes, show, sho
 ATARI, SMALL = 100_000, 1_000_000
 ATARI_BATCH, ATARI_ADD, SEQUENCES = "Atari batch of 32, µs", "Atari add, µs", "Atari sequences, 16 of 64 steps, µs"
 BYTES, PEAK_BYTES = "bytes on disk a transition", "the same, at its peak"
-BATCH, THREE_STEP, PRIORITIZED, ADD = "batch of 256, µs", "the same, n = 3", "sample and update 256, µs", "add, µs"
+BATCH, PRIORITIZED, ADD = "batch of 256, µs", "sample and update 256, µs", "add, µs"
+# These two run back to back. A process can be a third faster after waiting for a peer's turn than after its own.
+ONE_STEP, THREE_STEP = "batch of 256, n = 1, µs", "batch of 256, n = 3, µs"
 
 # Work and contender, the same for what it is compared with, the ratio that it must reach, and the goal.
 TARGETS = [
@@ -31,7 +33,7 @@ TARGETS = [
     ((ATARI_ADD, "diskreplay lz4"), (ATARI_ADD, "SB3"), None, 1.0),
     ((SEQUENCES, "diskreplay"), (SEQUENCES, "memcpy"), 2.0, None),
     ((BATCH, "diskreplay"), (BATCH, "cpprb"), 0.7, 0.4),
-    ((THREE_STEP, "diskreplay"), (BATCH, "diskreplay"), 1.5, None),
+    ((THREE_STEP, "diskreplay"), (ONE_STEP, "diskreplay"), 1.5, None),
     ((PRIORITIZED, "diskreplay"), (PRIORITIZED, "cpprb"), 0.5, 0.25),
     ((ADD, "diskreplay"), (ADD, "SB3"), 1.0, None),
 ]
@@ -131,6 +133,7 @@ def _ours_small(folder: Path) -> Works:
         buffer.flush()
     return {
         BATCH: timed(partial(uniform.sample, 256), 1000, folder),
+        ONE_STEP: timed(partial(uniform.sample, 256), 1000, folder),
         THREE_STEP: timed(partial(uniform.sample, 256, n_step=3), 1000, folder),
         PRIORITIZED: timed(lambda: prioritized.update_priorities(prioritized.sample(256).ids, priorities), 500, folder),
         ADD: adding(uniform.add, rows_of(block, 2000), 100_000, uniform.flush),
