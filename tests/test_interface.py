@@ -22,7 +22,6 @@ ONLY_RETURNED = (
     "DamagedStoreError",
     "Episode",
     "Leaf",
-    "RepairReport",
     "Report",
     "Returns",
     "Summary",

@@ -6,22 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from diskreplay import Buffer
-from diskreplay.formats.selection import EpisodeFilter
 
 KEY = "episode_attributes"
 
 Lists = dict[str, list[Any]]
 
 
-def of_chosen(lists: Any, snapshot: Buffer, episodes: EpisodeFilter) -> Lists | None:
-    """The chosen episodes' entries, or None unless the lists have one for each of the store's episodes."""
+def line_up(lists: Any, snapshot: Buffer) -> bool:
+    """Whether each list has an entry for each of the store's episodes, none of which has left."""
     if not isinstance(lists, dict) or snapshot.ids.start:
-        return None
+        return False
     count = snapshot.summary().episodes
-    if not all(isinstance(entries, list) and len(entries) == count for entries in lists.values()):
-        return None
-    indices = [index for index, _ in episodes.select(snapshot)]
-    return {name: [entries[index] for index in indices] for name, entries in lists.items()}
+    return all(isinstance(entries, list) and len(entries) == count for entries in lists.values())
 
 
 def joined(parts: Sequence[tuple[Lists | None, int]], kept: int) -> Lists:

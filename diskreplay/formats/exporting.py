@@ -79,7 +79,8 @@ def export_dataset(
         if not counts.episodes:
             reason = "none of its episodes was chosen" if len(chosen.snapshot) else "it is empty"
             raise NotEnoughDataError(f"there is nothing to export from {chosen.snapshot.path}: {reason}")
-        module, lists = importlib.import_module(f"diskreplay.formats.{_MODULES[format]}"), chosen.attributes or {}
+        module = importlib.import_module(f"diskreplay.formats.{_MODULES[format]}")
+        lists = chosen.attributes or {}
         with (
             staged(target, overwrite=overwrite, advice=f"pass {option('overwrite')} to replace it") as path,
             chosen.blocks() as blocks,

@@ -53,16 +53,19 @@ class Extract:
         self.metadata = snapshot.metadata
         self.leaves = choose_fields(diskreplay.leaves(snapshot.fields) if snapshot.fields else [], fields, drop)
         self.counts = Counts()
-        for _, episode in episodes.select(snapshot):
+        self.notes: list[str] = []
+        lists = self.metadata.get(attributes.KEY, ())
+        self.attributes: attributes.Lists | None = None
+        if attributes.line_up(lists, snapshot):
+            self.attributes = self.metadata[attributes.KEY] = {name: [] for name in lists}
+        for index, episode in episodes.select(snapshot):
             self.counts.transitions += len(episode)
             self.counts.episodes += 1
             self.counts.cut += episode.end in ("cut", "open")
             self.counts.start_evicted += episode.start_evicted
-        self.notes: list[str] = []
-        self.attributes = attributes.of_chosen(self.metadata.get(attributes.KEY), snapshot, episodes)
-        if self.attributes is not None:
-            self.metadata[attributes.KEY] = self.attributes
-        elif self.counts.transitions < len(snapshot) or snapshot.ids.start:
+            for name, entries in (self.attributes or {}).items():
+                entries.append(lists[name][index])
+        if self.attributes is None and (self.counts.transitions < len(snapshot) or snapshot.ids.start):
             self.drop_attributes()
 
     def drop_attributes(self) -> None:

@@ -176,8 +176,6 @@ class DiskReplayBuffer(ReplayBuffer):
         vars(self).update({key: value for key, value in state.items() if key != "checkpoint"})
         self._given_path = _store_to_restore(self._given_path, state["checkpoint"])
         self._start_closed()
-        # A missing store or checkpoint must fail before anything is created or closed.
-        diskreplay.open(self._path, checkpoint=state["checkpoint"]).close()
         for other in list(_alive):
             if other._path == self._path:
                 other.close()  # such as the buffer of the model that was saved: `restore` allows no other writer
@@ -288,6 +286,8 @@ def _store_to_restore(saved_from: str, checkpoint: str) -> str:
             f"this save is in the store at {saved_from!r}, but the model's path is {' or '.join(map(str, given))}. "
             "To start another run from it, copy that store's folder to the model's path"
         )
+    # A missing store or checkpoint must fail before anything is created or closed.
+    diskreplay.open(saved_from, checkpoint=checkpoint).close()
     return saved_from
 
 
