@@ -228,6 +228,11 @@ class Folder:
             with self.opened(name) as descriptor:
                 self._sync(descriptor, mapped=True)
 
+    def start_writing(self, name: str, size: int) -> None:
+        """Have the disk begin on a file's first bytes, which shortens a later `sync`."""
+        with suppress(MissingFileError), self.opened(name) as descriptor:
+            backend.start_writing(descriptor, size)
+
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self._descriptor)

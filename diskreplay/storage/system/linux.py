@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import math
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 from diskreplay.storage.system.cleanup import Descriptor
 
 _FLOCK = struct.Struct("hhqqi4x")
+_SYNC_FILE_RANGE_WRITE = 2
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -30,6 +32,11 @@ def allocate(descriptor: int, start: int, end: int) -> None:
 def sync(descriptor: int, mapped: bool) -> None:
     """Make a file or folder durable. `mapped` says that it may have been written through a mapping."""
     os.fsync(descriptor)  # on Linux it covers those writes too
+
+
+def start_writing(descriptor: int, size: int) -> None:
+    """A hint to send the first `size` bytes, more than 0, to the disk now. A later `sync` reports any failure."""
+    ctypes.CDLL(None).sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(size), _SYNC_FILE_RANGE_WRITE)
 
 
 def open_file(name: str, flags: int, folder: int, has_ranges: bool) -> Descriptor:

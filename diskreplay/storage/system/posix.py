@@ -47,5 +47,9 @@ def sync(descriptor: int, mapped: bool) -> None:
                 raise
 
 
+def start_writing(descriptor: int, size: int) -> None:
+    """POSIX has no such hint."""
+
+
 def usable_cpus() -> int:
     return os.cpu_count() or 1

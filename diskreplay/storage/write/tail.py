@@ -103,6 +103,7 @@ class TailKeeper:
             raise ArgumentError(f"one add or add_batch may store at most {MAX_DATA_BYTES // 2:,} bytes")
         if control[Word.WRITABLE] in (0, full):
             membership.flusher.failed_writes.check()
+            self._keep_disk_busy(full)
             self._keep_disk_bounded()
         with held(membership.append_lock):
             if is_new := control[Word.WRITABLE] in (0, full):
@@ -121,6 +122,13 @@ class TailKeeper:
     def flush_before(self, first: int) -> None:
         """Make the eviction of ids below `first` durable, as far as they are evicted."""
         self._membership.flusher.flush(unless=lambda: self._membership.control[Word.DURABLE_FIRST] >= first)
+
+    def _keep_disk_busy(self, full: int) -> None:
+        """A flush that is still at an earlier chunk would leave the disk idle while it hashes and deletes."""
+        control = self._membership.control
+        size = control[Word.DATA_USED] // _HUGE_PAGE * _HUGE_PAGE  # trimming would have to wait for the last page
+        if control[Word.DURABLE_HEAD] < 0 and size > 0:
+            self._membership.store.chunks.start_writing(file_names(full)[1], size)
 
     def _keep_disk_bounded(self) -> None:
         # Evicted chunks go only after a flush, so a writer that outruns the disk must wait for it.
