@@ -22,12 +22,15 @@ SECOND_ENV = [(100, 101), (101, 102), (102, 103), (103, 104), (104, 105)]
 
 def drive(envs, mode, steps=5, before_step=lambda time: None):
     envs.reset(seed=0)
+    infos = []
     for time in range(steps):
         before_step(time)
-        _, _, terminated, truncated, _ = envs.step(np.array([time, 50 + time]))
+        _, _, terminated, truncated, info = envs.step(np.array([time, 50 + time]))
+        infos.append(info)
         if mode == "Disabled" and (terminated | truncated).any():
             envs.reset(options={"reset_mask": terminated | truncated})
     envs.close()
+    return infos
 
 
 @pytest.mark.parametrize("kind", [SyncVectorEnv, forked])
@@ -52,14 +55,17 @@ def test_infos_and_extras_belong_to_their_step(create, mode, role):
     infos = {"time": Field((), "int64", role=role), "result": Field((), "json"), "episode": {"l": Field((), "json")}}
     buffer = create(fields_for(envs) | {"infos": infos, "value": Field((), "int64")})
     envs = VectorRecorder(envs, buffer)
-    drive(envs, mode, before_step=lambda time: envs.set_extras(value=[-time, -50 - time]))
+    given = drive(envs, mode, before_step=lambda time: envs.set_extras(value=[-time, -50 - time]))
     batch = buffer.get(buffer.ids)
     assert (batch["value"] == -batch["action"]).all()
     assert (batch["infos"]["time"] == batch["obs" if role == "observation" else "next_obs"][:, 0] % 10).all()
     if role == "observation":
         assert (batch["next_infos"]["time"] == batch["next_obs"][:, 0] % 10).all()
     assert batch["infos"]["result"] == [{"won": True} if ended else None for ended in batch["terminated"]]
-    assert batch["infos"]["episode"]["l"] == [2 if ended else None for ended in batch["terminated"]]
+    # Gymnasium 1.2 counts later episodes one step short in same-step mode, and the store holds what it was told.
+    lengths = [info["episode"]["l"][0] for info in given if "episode" in info]
+    assert lengths[0] == 2
+    assert batch["infos"]["episode"]["l"] == [lengths.pop(0) if ended else None for ended in batch["terminated"]]
 
 
 def test_a_masked_reset_leaves_a_pending_autoreset_alone(create):
