@@ -1,14 +1,9 @@
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t
 
 from diskreplay.storage.format.layout cimport ENDED
 from diskreplay.storage.read.view cimport Place, Places, View, flags_of, next_in_episode
-
-cdef struct Cursor:
-    Place place
-    int64_t row, taken
-    const uint8_t* ahead  # where the next step probably is
 
 
 @cython.final
@@ -24,7 +19,6 @@ cdef class Windows:
     cdef int sum_rewards(self, int64_t most, cnp.ndarray limits, cnp.ndarray gammas, bint to_end) except -1
     cdef int64_t limit(self, int64_t row) noexcept nogil
     cdef int walk(self, int64_t start, int64_t stop) except -1 nogil
-    cdef inline bint take_step(self, Cursor* cursor) except -1 nogil
     cdef void note_outcomes(self, int64_t start, int64_t stop) noexcept nogil
 
 

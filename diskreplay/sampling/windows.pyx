@@ -8,9 +8,9 @@ import numpy as np
 cimport cython
 cimport numpy as cnp
 from libc.math cimport isfinite, isinf, pow
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from diskreplay.errors import ArgumentError, FieldError
 
@@ -27,6 +27,24 @@ cnp.import_array()
 cdef enum:
     POWERS = 64  # of gamma, that are computed ahead
     GROUP = 16  # windows, whose observations are asked for together
+
+cdef struct Cursor:
+    Place place
+    Place next  # where the next step probably is; its row is NULL if there is no guess
+    int64_t start  # the window's first id
+    int64_t row, taken, limit
+
+cdef struct Walk:
+    # What every step needs of the windows and the layout, where the compiler can see that it does not change.
+    const Reward* parts
+    int64_t numbers, row_size
+    double* sums
+    const double* powers
+    const double* gammas
+    int64_t known, fields
+    Place* ends
+    int64_t* steps
+    bint to_end
 
 
 cdef Places copy_of(Places places):
@@ -73,64 +91,35 @@ cdef class Windows:
         return self.most if self.limits is None else (<int64_t*>self.limits.data)[row]
 
     cdef int walk(self, int64_t start, int64_t stop) except -1 nogil:
-        cdef int64_t row, number, index, active = 0, numbers = self.view.layout.reward_count
-        cdef const Reward* parts = self.view.layout.rewards
-        cdef Cursor* cursors = <Cursor*>malloc((stop - start + 1) * sizeof(Cursor))
-        cdef const uint8_t* current = NULL
-        cdef double* sums = <double*>self.sums.data
+        cdef int64_t row, index, active = 0, count
         cdef const Column* observation = worth_fetching(self.view)
-        cdef Cursor* cursor
+        cdef Walk walk = Walk(
+            self.view.layout.rewards, self.view.layout.reward_count, self.view.layout.row_size, <double*>self.sums.data,
+            <double*>self.powers.data, <double*>self.gammas.data, self.known, self.fields, self.ends.at,
+            <int64_t*>self.steps.data, self.to_end,
+        )
+        cdef Cursor* cursors = <Cursor*>malloc((stop - start + 1) * sizeof(Cursor))
         if cursors == NULL:
             raise MemoryError
         try:
             for row in range(start, stop):
-                cursor = &cursors[active]
-                cursor.place, cursor.row, cursor.taken = self.starts.at[row], row, self.starts.at[row].row != NULL
-                self.ends.at[row], (<int64_t*>self.steps.data)[row] = self.starts.at[row], cursor.taken
-                if cursor.taken:
-                    current = rewards_of(self.view, &cursor.place)
-                for number in range(numbers):
-                    sums[row * numbers + number] = read_reward(current, &parts[number]) if cursor.taken else 0
-                if cursor.taken and go_on(self, cursor):
-                    active += 1
+                cursors[active].place, cursors[active].row = self.starts.at[row], row
+                cursors[active].start, cursors[active].limit = self.starts.at[row].id, self.limit(row)
+                active += begin(self.view, &walk, &cursors[active])
                 if observation != NULL and (row - start) % GROUP == GROUP - 1:
                     for index in range(row + 1 - GROUP, row + 1):
                         prefetch_value(self.view, &self.starts.at[index], observation, False)
             while active:
                 expect_next(self.view, cursors, active)
-                for index in range(active):
-                    if not (self.take_step(&cursors[index]) and go_on(self, &cursors[index])):
-                        cursors[index].ahead = NULL
-                active = keep_moving(cursors, active)
+                count, active = active, 0
+                for index in range(count):
+                    if take_step(self.view, &walk, &cursors[index]) and go_on(self.view, &walk, &cursors[index]):
+                        if active != index:
+                            cursors[active] = cursors[index]
+                        active += 1
         finally:
             free(cursors)
         return 0
-
-    cdef inline bint take_step(self, Cursor* cursor) except -1 nogil:
-        """If this returns False, the cursor is of no more use."""
-        cdef int64_t number, numbers = self.view.layout.reward_count
-        cdef const Reward* parts = self.view.layout.rewards
-        cdef double* sums = <double*>self.sums.data + cursor.row * numbers
-        cdef Place* end = &self.ends.at[cursor.row]
-        cdef double term
-        if flags_of(self.view, &cursor.place) & ENDED:
-            return False
-        if not forward(self.view, &cursor.place) or begins_episode(&cursor.place):
-            return refuse_unfinished(self.starts.at[cursor.row].id) if self.to_end else False
-        cdef const uint8_t* current = rewards_of(self.view, &cursor.place)
-        for number in range(numbers):
-            term = read_reward(current, &parts[number]) * (
-                (<double*>self.powers.data)[cursor.taken * self.fields + parts[number].field]
-                if cursor.taken < self.known else pow((<double*>self.gammas.data)[parts[number].field], cursor.taken)
-            )
-            if isinf(sums[number] + term) and isfinite(sums[number]) and isfinite(term):
-                refuse_overflow(self.starts.at[cursor.row].id)
-            sums[number] += term
-        cursor.taken += 1
-        if cursor.taken <= self.limit(cursor.row):
-            end.id, end.row, end.chunk = cursor.place.id, cursor.place.row, cursor.place.chunk
-            (<int64_t*>self.steps.data)[cursor.row] = cursor.taken
-        return True
 
     cdef void note_outcomes(self, int64_t start, int64_t stop) noexcept nogil:
         cdef char* terminals = self.terminated.data
@@ -152,12 +141,11 @@ cdef class Windows:
 
 
 cdef const Column* worth_fetching(View view) noexcept nogil:
-    """With one stream a walk seldom waits for memory, which can fetch the first plain observation meanwhile."""
-    cdef int index
-    for index in range(0 if view.cold or view.stride > 1 else view.layout.count):
-        if view.layout.columns[index].observed and view.layout.columns[index].kind == RAW:
-            return &view.layout.columns[index]
-    return NULL
+    """With one stream a walk seldom waits for memory, which can fetch a plain observation meanwhile."""
+    cdef const Column* column = view.layout.main_observation
+    if view.cold or view.stride > 1 or column == NULL or column.kind != RAW:
+        return NULL
+    return column
 
 
 cdef bint refuse_unfinished(int64_t id) except -1 with gil:
@@ -168,27 +156,74 @@ cdef bint refuse_overflow(int64_t id) except -1 with gil:
     raise FieldError(f"the sum of rewards from id {id} is too large for float64")
 
 
-cdef inline bint go_on(Windows windows, Cursor* cursor) except -1 nogil:
+cdef inline bint begin(View view, const Walk* walk, Cursor* cursor) except -1 nogil:
+    """Take a window's first step, and go on. Returns whether another is due."""
+    cdef int64_t number
+    cdef double* sums = walk.sums + cursor.row * walk.numbers
+    cdef const uint8_t* rewards
+    cursor.taken = cursor.place.row != NULL
+    note_end(walk, cursor)
+    if not cursor.taken:
+        memset(sums, 0, walk.numbers * sizeof(double))
+        return False
+    rewards = rewards_of(view, &cursor.place)
+    for number in range(walk.numbers):
+        sums[number] = read_reward(rewards, &walk.parts[number])
+    return go_on(view, walk, cursor)
+
+
+cdef inline bint go_on(View view, const Walk* walk, Cursor* cursor) except -1 nogil:
     """Take the steps whose rows are cached and adjacent. Returns whether another is due."""
-    cdef int64_t limit = INT64_MAX if windows.to_end else windows.limit(cursor.row)
-    while cursor.taken < limit:
-        if windows.view.cold or (<Row*>cursor.place.row).forward != 1:
-            cursor.ahead = likely_next_row(windows.view, &cursor.place)
+    while (cursor.taken < cursor.limit or walk.to_end) and not flags_of(view, &cursor.place) & ENDED:
+        guess_next(view, walk, cursor)
+        if view.cold or cursor.next.id != cursor.place.id + 1:
             return True
-        if not windows.take_step(cursor):
+        if not take_step(view, walk, cursor):
             break
     return False
 
 
-cdef inline const uint8_t* likely_next_row(View view, const Place* place) noexcept nogil:
-    """At a chunk's end, this makes the guess that the step itself will make. Only for fetching ahead."""
-    cdef const Row* row = <Row*>place.row
-    cdef int64_t index, chunk = place.chunk + 1
-    if row.forward == 0 and chunk < view.count:
-        index = place.id + row.back - view.firsts[chunk]
-        if 0 <= index < view.mapped[chunk].row_count:
-            return view.mapped[chunk].rows + index * view.layout.row_size
-    return place.row + row.forward * view.layout.row_size
+cdef inline void guess_next(View view, const Walk* walk, Cursor* cursor) noexcept nogil:
+    """Where `forward` would look first, so that a step needs only its new row."""
+    cdef const Row* row = <Row*>cursor.place.row
+    cdef int64_t chunk = cursor.place.chunk + (row.forward == 0), id = cursor.place.id + (row.forward or row.back)
+    cdef int64_t index = id - view.firsts[chunk]
+    cursor.next.id, cursor.next.chunk, cursor.next.row = id, chunk, NULL
+    if index >= 0 and id < min(view.head, view.firsts[chunk + 1]) and index < view.mapped[chunk].row_count:
+        cursor.next.row = view.mapped[chunk].rows + index * walk.row_size
+
+
+cdef inline bint take_step(View view, const Walk* walk, Cursor* cursor) except -1 nogil:
+    """If this returns False, the cursor is of no more use."""
+    cdef int64_t number, field
+    cdef double* sums = walk.sums + cursor.row * walk.numbers
+    cdef double term
+    cdef bint has_moved = cursor.next.row != NULL and (<Row*>cursor.next.row).back == cursor.next.id - cursor.place.id
+    if has_moved:
+        cursor.place.id, cursor.place.row, cursor.place.chunk = cursor.next.id, cursor.next.row, cursor.next.chunk
+    if not (has_moved or forward(view, &cursor.place)) or begins_episode(&cursor.place):
+        return refuse_unfinished(cursor.start) if walk.to_end else False
+    cdef const uint8_t* rewards = rewards_of(view, &cursor.place)
+    for number in range(walk.numbers):
+        field = walk.parts[number].field
+        term = read_reward(rewards, &walk.parts[number]) * (
+            walk.powers[cursor.taken * walk.fields + field] if cursor.taken < walk.known
+            else pow(walk.gammas[field], cursor.taken)
+        )
+        if isinf(sums[number] + term) and isfinite(sums[number]) and isfinite(term):
+            refuse_overflow(cursor.start)
+        sums[number] += term
+    cursor.taken += 1
+    if cursor.taken <= cursor.limit:
+        note_end(walk, cursor)
+    return True
+
+
+cdef inline void note_end(const Walk* walk, const Cursor* cursor) noexcept nogil:
+    # Member by member: a copy of the whole would wait for the stores that have just set them.
+    cdef Place* end = &walk.ends[cursor.row]
+    end.id, end.row, end.chunk = cursor.place.id, cursor.place.row, cursor.place.chunk
+    walk.steps[cursor.row] = cursor.taken
 
 
 cdef void expect_next(View view, const Cursor* cursors, int64_t count) noexcept nogil:
@@ -196,20 +231,11 @@ cdef void expect_next(View view, const Cursor* cursors, int64_t count) noexcept 
     cdef int64_t index, last = view.layout.row_size - 1
     cdef Request pending = Request(0, 0)
     for index in range(count):
-        prefetch(cursors[index].ahead)
-        prefetch(cursors[index].ahead + last)
+        prefetch(cursors[index].next.row)
+        prefetch(cursors[index].next.row + last)
     for index in range(count if view.cold else 0):
         view.expect(&cursors[index].place, 1, &pending)
     send(&pending)
-
-
-cdef int64_t keep_moving(Cursor* cursors, int64_t count) noexcept nogil:
-    cdef int64_t index, kept = 0
-    for index in range(count):
-        if cursors[index].ahead != NULL:
-            cursors[kept] = cursors[index]
-            kept += 1
-    return kept
 
 
 def put_rewards(cnp.ndarray target not None, cnp.ndarray sums not None, int64_t start, int64_t stop, int64_t numbers):
