@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torchrl
 from tensordict import TensorDictBase
 
 import diskreplay
@@ -21,6 +22,9 @@ from diskreplay.integrations.torchrl.adding import Trajectories
 from diskreplay.integrations.torchrl.fields import fields_with
 from diskreplay.integrations.torchrl.samplers import Slices, reduced, settings_of
 from diskreplay.integrations.torchrl.tensordicts import TRAJECTORY, flattened, to_tensordict
+
+# Where TorchRL's own buffers put importance weights.
+_WEIGHT = "_weight" if torchrl.__version__.startswith("0.10.") else "priority_weight"
 
 
 class DiskReplayBuffer:
@@ -149,7 +153,7 @@ class DiskReplayBuffer:
             data = self._converted(batch, slices.lay_out)
         else:
             data = self._converted(self.buffer.sample(count, **self._draw_options()))
-        info = {key: data[key] for key in ("index", "priority_weight") if key in data}
+        info = {key: data[key] for key in ("index", _WEIGHT) if key in data}
         return (data, info) if return_info else data
 
     def __iter__(self) -> Iterator[TensorDictBase]:
@@ -302,6 +306,8 @@ class DiskReplayBuffer:
         data = to_tensordict(batch, self.device)
         if self._settings["alpha"] is None or batch.probabilities is None:
             del data["priority_weight"]
+        elif _WEIGHT not in data:
+            data.rename_key_("priority_weight", _WEIGHT)
         if (n_step or self.n_step) == 1:
             del data["steps_to_next_obs"]
         for transform in [lay_out, *self._transforms] if lay_out else self._transforms:

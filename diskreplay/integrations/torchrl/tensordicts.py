@@ -16,7 +16,7 @@ TRAJECTORY, MASK = ("collector", "traj_ids"), ("collector", "mask")
 FLAG_KEYS = (("terminated",), ("truncated",))
 
 _FLAGS = ("done", "terminated", "truncated")
-_BOOKKEEPING = ("index", "priority_weight", "steps_to_next_obs")
+_BOOKKEEPING = ("index", "priority_weight", "_weight", "steps_to_next_obs")
 
 
 def to_tensordict(batch: Batch, device: Any = None) -> TensorDictBase:

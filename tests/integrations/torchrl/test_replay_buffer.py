@@ -12,7 +12,7 @@ from torchrl.trainers import ReplayBufferTrainer
 from diskreplay import ArgumentError, NotFoundError, ReadOnlyError
 from diskreplay.integrations.torchrl import DiskReplayBuffer
 from tests.integrations.envs import Counter, episode_moves
-from tests.integrations.torchrl.releases import Collector
+from tests.integrations.torchrl.releases import WEIGHT, Collector, not_in_oldest
 from tests.pickling import assert_stable
 
 
@@ -105,16 +105,20 @@ def test_priorities_and_weights(path, flat, with_sampler, without_trees):
     replay.update_priority(torch.tensor([7, 8]), 2.0)
     masses = (torch.tensor([30, 30, 30, 30, 5, 6, 7, 2, 2, *range(10, 25)]) + 0.01) ** 0.7
     sample = replay.sample(20_000)
-    torch.testing.assert_close(sample["priority_weight"], (masses / masses.min())[sample["index"]] ** -0.5)
+    torch.testing.assert_close(sample[WEIGHT], (masses / masses.min())[sample["index"]] ** -0.5)
     torch.testing.assert_close(sample["index"].bincount() / 20_000, masses / masses.sum(), rtol=0, atol=0.01)
     if with_sampler:
         replay.sampler.beta = 0.0
-        assert (replay.sample(50)["priority_weight"] == 1).all()
+        assert (replay.sample(50)[WEIGHT] == 1).all()
 
 
 @pytest.mark.parametrize(
     "settings",
-    [{"slice_len": 3}, {"num_slices": 400}, {"slice_len": 3, "output_layout": "batch_time"}],
+    [
+        {"slice_len": 3},
+        {"num_slices": 400},
+        pytest.param({"slice_len": 3, "output_layout": "batch_time"}, marks=not_in_oldest),
+    ],
     ids=str,
 )
 def test_slices_are_those_of_torchrls_sampler(path, flat, settings):

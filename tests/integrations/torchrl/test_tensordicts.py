@@ -18,7 +18,7 @@ from diskreplay import ArgumentError, Field, FieldError
 from diskreplay.integrations.torchrl import add_tensordict, fields_for, to_tensordict
 from tests.helpers import SCALARS, run_of, step
 from tests.integrations.envs import Noise
-from tests.integrations.torchrl.releases import Collector
+from tests.integrations.torchrl.releases import IS_OLDEST, Collector, not_in_oldest
 
 
 def rollout(env, steps):
@@ -69,7 +69,8 @@ def test_dqn_loss_is_the_weighted_n_step_loss(create):
     sample = to_tensordict(batch)
     target = batch["reward"] + batch.discount * network(batch["next_obs"]).max(1).values
     errors = (network(batch["obs"])[range(64), batch["action"]] - target) ** 2
-    torch.testing.assert_close(loss(sample)["loss"], (errors * batch.weights).sum() / batch.weights.sum())
+    weights = torch.ones(64) if IS_OLDEST else batch.weights
+    torch.testing.assert_close(loss(sample)["loss"], (errors * weights).sum() / weights.sum())
     assert buffer.update_priorities(sample["index"], sample["td_error"].reshape(-1)) > 0
 
 
@@ -166,6 +167,7 @@ def test_trajectories_stay_apart_from_one_call_to_the_next(create, marks):
     assert [len(episode) for episode in buffer.episodes()] == [4]
 
 
+@not_in_oldest
 def test_data_without_next_observations_is_refused(create):
     env = GymEnv("CartPole-v1")
     [data] = Collector(env, None, frames_per_batch=4, total_frames=4, compact_obs=True)
