@@ -36,7 +36,7 @@ def measure(candidates: Candidates, exact: bool) -> Mass:
     tree, stored = candidates.tree, candidates.stored
     if tree is None:
         count = candidates.all().count() if exact and candidates.conditions else candidates.pool_size()
-        return Mass(float(stored), 1.0, float(count), count, exact or not candidates.conditions)
+        return tuple.__new__(Mass, (float(stored), 1.0, float(count), count, exact or not candidates.conditions))
     total, least = tree.extremes()
     if not exact:
         return Mass(total, least, total, stored, not candidates.describe())

@@ -109,7 +109,8 @@ class ReadRunner:
         return self._shown_ids.current(view) if view.has_discards else None
 
     def _restricted(self, candidates: Candidates, request: Request) -> Candidates:
-        choosing.restrict(candidates, request, self._shown(candidates.view))
+        if request is not choosing.ANY_STEP or candidates.view.has_discards:
+            choosing.restrict(candidates, request, self._shown(candidates.view))
         return candidates
 
     def _read(self, view: View, choice: Choice, options: Options, random: Random) -> Batch:

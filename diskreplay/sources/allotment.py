@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +14,10 @@ from numpy.typing import NDArray
 from diskreplay.errors import ArgumentError
 from diskreplay.sampling.mass import Mass
 from diskreplay.sources import checks
-from diskreplay.sources.weaving import Weaver, labels_at
+from diskreplay.sources.weaving import Weaver
 
 Labels = NDArray[np.int64]
+TryDraws = Callable[[list[int], list[Mass], dict[str, Any]], list[int]]
 
 _TRIAL_ROUNDS = 4
 
@@ -34,11 +34,17 @@ def checked_shares(shares: Any, sources: int) -> tuple[float, ...]:
     return tuple((given / given.sum()).tolist())
 
 
-def by_shares(shares: tuple[float, ...], n: int, random: np.random.Generator) -> Weaver:
+@functools.lru_cache(16)
+def without_lot(shares: tuple[float, ...], n: int) -> Weaver | None:
+    """Each source gets its share of n, if all those are whole numbers."""
+    edges = _edges(shares, n)
+    return _interleaved(n, *map(int, edges)) if all(edge.is_integer() for edge in edges) else None
+
+
+def by_lot(shares: tuple[float, ...], n: int, random: np.random.Generator) -> Weaver:
     """Each source gets its share of n, rounded up or down by one lot, so that on average it gets exactly its share."""
     lot = random.random()
-    ends = [0, *[min(math.floor(edge + lot), n) for edge in _edges(shares, n)]]
-    return _interleaved(tuple([stop - start for start, stop in itertools.pairwise(ends)]))
+    return _interleaved(n, *[int(edge + lot) for edge in _edges(shares, n)])
 
 
 @functools.lru_cache(16)
@@ -48,21 +54,17 @@ def _edges(shares: tuple[float, ...], n: int) -> list[float]:
 
 
 @functools.lru_cache(16)
-def _interleaved(counts: tuple[int, ...]) -> Weaver:
-    """Each source's rows are spread evenly over the batch."""
+def _interleaved(n: int, *ends: int) -> Weaver:
+    """Each source's rows are spread evenly over the batch. `ends` counts them, together with those before."""
+    counts = np.diff(np.minimum([0, *ends], n))
     places = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
     return Weaver(np.repeat(np.arange(len(counts)), counts)[np.argsort(places, kind="stable")], len(counts))
 
 
-def by_mass(masses: Sequence[Mass], n: int, random: np.random.Generator) -> Labels:
-    """Each row's source is drawn on its own, in proportion to the sources' drawable masses."""
-    return labels_at(random.random(n), list(itertools.accumulate([mass.drawable for mass in masses])))
-
-
 def by_trials(
-    masses: Sequence[Mass], n: int, random: np.random.Generator, try_draws: Callable[[list[int]], list[int]]
+    masses: list[Mass], n: int, random: np.random.Generator, try_draws: TryDraws, condition: dict[str, Any]
 ) -> Labels | None:
-    """The same where a draw rejects some candidates, so that only an upper limit of a source's mass is known.
+    """Sources in proportion to their drawable masses, where only an upper limit of each is known.
 
     Candidates are allotted by those limits. The ones that pass then come from each source in proportion to its true
     drawable mass. Returns None if too few pass.
@@ -70,7 +72,8 @@ def by_trials(
     odds = np.array([mass.drawable for mass in masses])
     passed = np.zeros(len(masses), np.int64)
     for attempt in range(_TRIAL_ROUNDS):
-        passed += try_draws(random.multinomial((n * 5 // 4 + 8) * 6**attempt, odds / odds.sum()).tolist())
+        counts = random.multinomial((n * 5 // 4 + 8) * 6**attempt, odds / odds.sum()).tolist()
+        passed += try_draws(counts, masses, condition)
         if passed.sum() >= n:
             return without_replacement(passed, n, random)
     return None

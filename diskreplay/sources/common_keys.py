@@ -1,25 +1,19 @@
-"""What several sources have in common, and the one batch that their batches become."""
+"""The keys that several sources have in common."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from diskreplay.batch import Batch
 from diskreplay.errors import ArgumentError, FieldError
 from diskreplay.fields import Field, Leaf, leaves
 from diskreplay.sources.checks import is_within
-from diskreplay.sources.weaving import Weaver, attribute_of_all
 
 FLAGS = ("terminated", "truncated")
-_FLAG_PATHS: dict[str, tuple[str, ...]] = {flag: (flag,) for flag in FLAGS}
-_IF_PRESENT = suppress(KeyError)
-_PLAIN_ATTRIBUTES = ("steps", "discount", "mask", "is_first", "padded")
 
 
 class Chosen(NamedTuple):
@@ -83,14 +77,15 @@ class CommonKeys:
                 f"the sources have no field in common: they have {[list(found) for found in own.values()]}"
             )
         self._keys = keys_of(self._leaves)
-        self.with_more = {index for index, found in own.items() if len(keys_of(found.values())) > len(self._keys)}
+        self._with_more = {index for index, found in own.items() if len(keys_of(found.values())) > len(self._keys)}
+        self.are_alike = all(declared) and not self._with_more
         self._more_rewards = {
             index: [name for name, leaf in own[index].items() if leaf.field.role == "reward" and name not in self._keys]
-            for index in self.with_more
+            for index in self._with_more
         }
         all_keys = [keys_of(found.values()) for found in own.values()]
         versions = {name: [keys[name].field for keys in all_keys] for name in self._keys}
-        self._recast = [name for name, found in versions.items() if len({field.dtype for field in found}) > 1]
+        self.recast = [name for name, found in versions.items() if len({field.dtype for field in found}) > 1]
         self._partly_jpeg = [
             name for name, found in versions.items() if len({field.codec == "jpeg" for field in found}) > 1
         ]
@@ -103,12 +98,19 @@ class CommonKeys:
             _put(nested, leaf.path, leaf.field)
         return nested or None
 
-    def choose(self, options: dict[str, Any]) -> Chosen:
-        """The keys that a read with these options gives. It turns their `fields` into a tuple."""
-        chosen = self._asked_for(options)
+    def choose(self, options: dict[str, Any], take_fields: list[bool]) -> tuple[Chosen, list[dict[str, Any]]]:
+        """The keys that a read with these options gives, and each source's options. `fields` becomes a tuple.
+
+        Args:
+            take_fields: Which sources surely understand that option. One of the user's own need not.
+        """
+        chosen, each = self._asked_for(options) if options else self._all, [options] * len(take_fields)
         if not options.get("decode", True) and (names := [name for name in self._partly_jpeg if name in chosen.paths]):
             raise ArgumentError(f"decode=False cannot give {names}, which only some of the sources hold as JPEG")
-        return chosen
+        for index in self._with_more:
+            if take_fields[index] or "fields" in options:
+                each[index] = self._narrowed(index, options)
+        return chosen, each
 
     def _asked_for(self, options: dict[str, Any]) -> Chosen:
         fields, offsets = options.get("fields"), options.get("offsets")
@@ -131,7 +133,7 @@ class CommonKeys:
                 self._chosen[names] = chosen
         return chosen
 
-    def narrowed(self, index: int, options: dict[str, Any]) -> dict[str, Any]:
+    def _narrowed(self, index: int, options: dict[str, Any]) -> dict[str, Any]:
         """The options for a source with more fields than the others, so that it does not read those."""
         narrow, fields, gamma = dict(options), options.get("fields"), options.get("gamma")
         if fields is not None or options.get("offsets") is None:
@@ -141,23 +143,12 @@ class CommonKeys:
             narrow["gamma"] = {**gamma, **{name: 0.0 for name in more if gamma_of(name, gamma) is None}}
         return narrow
 
-    def weave(self, weaver: Weaver, parts: list[Any], chosen: Chosen) -> Batch:
-        """One batch, so far without the attributes that depend on how the rows were drawn."""
-        try:
-            for name in filter(chosen.paths.__contains__, self._recast):
-                dtype, parts = self._keys[name].field.dtype, [copy.copy(part) for part in parts]
-                for part in filter(None, parts):
-                    part[name] = _recast(name, part[name], dtype)
-            values = weaver.keys(parts, chosen.paths)
-        except KeyError as error:
-            raise FieldError(f"a source gave a batch without {error}, which its fields promise") from None
-        except ValueError as error:
-            raise FieldError(str(error)) from None
-        with _IF_PRESENT:  # A source of the user's own need not have flags.
-            values |= weaver.keys(parts, _FLAG_PATHS)
-        ids = weaver.ids(found) if (found := attribute_of_all(parts, "ids")) else None
-        attributes = weaver.attributes(parts, _PLAIN_ATTRIBUTES)
-        return Batch(values, ids=ids, source=weaver.source(), reward_keys=chosen.reward_keys, **attributes)
+    def in_first_dtypes(self, parts: list[Any], chosen: Chosen) -> list[Any]:
+        for name in filter(chosen.paths.__contains__, self.recast):
+            dtype, parts = self._keys[name].field.dtype, [copy.copy(part) for part in parts]
+            for part in filter(None, parts):
+                part[name] = _recast(name, part[name], dtype)
+        return parts
 
 
 def _recast(name: str, value: Any, dtype: Any) -> Any:

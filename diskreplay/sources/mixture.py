@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diskreplay.batch import Batch
-from diskreplay.errors import ArgumentError
+from diskreplay.errors import ArgumentError, FieldError
 from diskreplay.handle.episode_calls import Positions
 from diskreplay.sampling.id_set import IdSet
 from diskreplay.sampling.mass import Mass
 from diskreplay.sources import allotment, checks
-from diskreplay.sources.common_keys import Chosen, CommonKeys
+from diskreplay.sources.common_keys import FLAGS, Chosen, CommonKeys
 from diskreplay.sources.hindsight import Hindsight
 from diskreplay.sources.members import Members, method_of
 from diskreplay.sources.one_store import draw_as_one_store, joined
 from diskreplay.sources.source import Source, missing
-from diskreplay.sources.weaving import Weaver, attribute_of_all
+from diskreplay.sources.weaving import Weaver, all_have_keys, attribute_of_all
 
-Read = Callable[[int, Any, Any], Any]
 _BLOCK = 1 << 16
+_ABOUT_KEYS = frozenset(("fields", "offsets"))
 
 
 class Mixture:
@@ -162,68 +163,52 @@ class Mixture:
             self._common = CommonKeys(declared)
         return self._common
 
-    def _caller(self, common: CommonKeys, method: str, rest: tuple[int, ...], options: dict[str, Any]) -> Read:
-        """A function that reads from one source, given a number of rows or their ids."""
-
-        def read(index: int, source: Any, rows: Any) -> Any:
-            # A source of the user's own need not understand options that the user did not give.
-            is_narrowed = index in common.with_more and (self._members.have_mass[index] or "fields" in options)
-            return method_of(source, method)(rows, *rest, **common.narrowed(index, options) if is_narrowed else options)
-
-        return read
-
     def _get(self, method: str, ids: ArrayLike, rest: tuple[int, ...], options: dict[str, Any]) -> Batch:
         common, wanted, out = self._keys(), checks.id_array(ids), options.pop("out", None)
-        chosen, read = common.choose(options), self._caller(common, method, rest, options)
+        chosen, each = common.choose(options, self._members.have_mass)
         weaver, shares = self._members.split(wanted)
-        asked = weaver.counts if wanted.size else [True] + [False] * (len(shares) - 1)
-        parts = self._members.ask(asked, lambda index, source: read(index, source, shares[index][0]))
-        batch = self._weave(common, weaver, parts, chosen, options, None)
+        parts = self._members.read(method, rest, each, [share and share[0] for share in shares])
+        batch = self._weave(common, chosen, options, weaver, parts, None, None)
         return (batch if wanted.ndim == 1 else batch[np.arange(wanted.size).reshape(wanted.shape)]).into(out)
 
     def _draw(self, method: str, n: int, rest: tuple[int, ...], options: dict[str, Any]) -> Batch:
         if options.get("among") is not None:
             raise ArgumentError("among= holds the ids of one store, and a mixture has several: mix subsets instead")
-        common, n, out, shares = self._keys(), checks.count("n", n, 1), options.pop("out", None), self._shares
-        chosen, read = common.choose(options), self._caller(common, method, rest, options)
-
-        def draw(counts: list[int]) -> list[Any]:
-            return self._members.ask(counts, lambda index, source: read(index, source, counts[index]))
-
+        n, out, shares, members = checks.count("n", n, 1), options.pop("out", None), self._shares, self._members
+        # Asking for the fields is slow. Sources that give all their keys, and the same ones, show a new field anyway.
+        takes_all = self._common.are_alike and _ABOUT_KEYS.isdisjoint(options)
+        common = self._common if takes_all else self._keys()
+        chosen, each = common.choose(options, members.have_mass)
         if shares is None:
-            weaver, parts, odds, factors = draw_as_one_store(self._members, n, rest[0] if rest else None, options, draw)
+            draw = partial(members.read, method, rest, each)
+            weaver, parts, odds, factors = draw_as_one_store(members, n, rest[0] if rest else None, options, draw)
         else:
-            weaver = allotment.by_shares(shares, n, self.random)
-            parts, odds, factors = draw(weaver.counts), shares, None
-        batch = self._weave(common, weaver, parts, chosen, options, factors)
-        if probabilities := attribute_of_all(parts, "probabilities"):
-            batch.probabilities = weaver.scaled(probabilities, odds, False)
+            weaver = allotment.without_lot(shares, n) or allotment.by_lot(shares, n, members.random())
+            parts, odds, factors = members.read(method, rest, each, weaver.counts), shares, None
+        if takes_all and not all_have_keys(parts, len(chosen.paths) + len(FLAGS)):
+            now, _ = self._keys().choose(options, members.have_mass)
+            if all(name in part for part in filter(None, parts) for name in now.paths):  # unless added just now
+                common, chosen = self._common, now
+        batch = self._weave(common, chosen, options, weaver, parts, odds, factors)
         return batch if out is None else batch.into(out)
 
     def _weave(
         self,
         common: CommonKeys,
-        weaver: Weaver,
-        parts: list[Any],
         chosen: Chosen,
         options: dict[str, Any],
+        weaver: Weaver,
+        parts: list[Any],
+        odds: Sequence[float] | None,
         factors: Sequence[float] | None,
     ) -> Batch:
-        batch = common.weave(weaver, parts, chosen)
-        weights = attribute_of_all(parts, "weights") or _attribute_or(1, "weights", parts, weaver)
-        batch.weights = weaver.scaled(weights, factors, True)
-        if step_weights := attribute_of_all(parts, "step_weights"):
-            batch.step_weights = weaver.scaled(step_weights, factors, True)
-        if self._relabels or [part for part in parts if part is not None and part.relabelled is not None]:
-            batch.relabelled = weaver.rows(_attribute_or(False, "relabelled", parts, weaver), None)
+        try:
+            parts = common.in_first_dtypes(parts, chosen) if common.recast else parts
+            batch = weaver.batch(parts, chosen.paths, chosen.reward_keys, odds, factors, self._relabels)
+        except KeyError as error:
+            raise FieldError(f"a source gave a batch without {error}, which its fields promise") from None
+        except ValueError as error:
+            raise FieldError(str(error)) from None
         if isinstance(batch.discount, dict) and isinstance(gamma := options.get("gamma"), Mapping):
             batch.discount = {key: batch.discount[key] for key in gamma}
         return batch
-
-
-def _attribute_or(default: float, name: str, parts: list[Any], weaver: Weaver) -> list[Any]:
-    found = [None if part is None else getattr(part, name) for part in parts]
-    for index, count in enumerate(weaver.counts):
-        if found[index] is None and parts[index] is not None:
-            found[index] = np.full(count, default)
-    return found

@@ -2,113 +2,152 @@
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
+
+from diskreplay.batch import Batch
 
 cnp.import_array()
 
+cdef enum:
+    SHORT_ROW = 128  # bytes; a call to memcpy costs more than moving so few
 
+cdef cnp.dtype INT64 = np.dtype(np.int64), FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
+cdef tuple PLAIN_ATTRIBUTES = ("steps", "discount", "mask", "is_first", "padded")
+cdef dict FLAG_PATHS = {flag: (flag,) for flag in ("terminated", "truncated")}
+
+
+@cython.final
 cdef class Weaver:
     """Row i of a result is the next unused row of `parts[labels[i]]`. A part with no rows may be None."""
 
     cdef cnp.ndarray labels
     cdef int64_t size, parts
+    cdef int64_t* starts  # for each part and one more: where its rows begin in `places`
+    cdef int64_t* places  # in the result, of the rows of one part after another
     cdef readonly list counts
 
     def __cinit__(self, labels, int64_t parts):
         self.labels = cnp.PyArray_FROM_OTF(labels, cnp.NPY_INT64, cnp.NPY_ARRAY_CARRAY | cnp.NPY_ARRAY_ENSURECOPY)
         self.size, self.parts = cnp.PyArray_SIZE(self.labels), parts
-        cdef cnp.npy_intp length = parts
-        cdef cnp.ndarray counts = cnp.PyArray_ZEROS(1, &length, cnp.NPY_INT64, 0)
-        cdef int64_t row, label
+        self.starts = <int64_t*>calloc(parts + 2 + self.size, sizeof(int64_t))
+        if self.starts == NULL:
+            raise MemoryError
+        self.places = self.starts + parts + 2
+        cdef const int64_t* given = <int64_t*>self.labels.data
+        cdef int64_t row, index
         for row in range(self.size):
-            label = (<int64_t*>self.labels.data)[row]
-            if not 0 <= label < parts:
-                raise ValueError(f"label {label} is not one of {parts} parts")
-            (<int64_t*>counts.data)[label] += 1
-        self.counts = counts.tolist()
+            if not 0 <= given[row] < parts:
+                raise ValueError(f"label {given[row]} is not one of {parts} parts")
+            self.starts[given[row] + 2] += 1
+        self.counts = [self.starts[index + 2] for index in range(parts)]
+        for index in range(parts):
+            self.starts[index + 2] += self.starts[index + 1]
+        for row in range(self.size):
+            self.places[self.starts[given[row] + 1]] = row
+            self.starts[given[row] + 1] += 1
 
-    def source(self):
-        return cnp.PyArray_NewCopy(self.labels, cnp.NPY_CORDER)
+    def __dealloc__(self):
+        free(self.starts)
 
-    cpdef rows(self, list parts, cnp.dtype dtype):
+    def batch(self, list parts not None, dict paths not None, tuple reward_keys, odds, factors, bint relabels):
+        """One batch, with the keys that `paths` names and says where to put.
+
+        Args:
+            odds: What each part's `probabilities` are multiplied by, or None to leave those out.
+            factors: The same for its weights, or None for 1.
+            relabels: Give `relabelled` even if no part has it.
+        """
+        cdef list found, groups = [part._values if type(part) is Batch else None for part in parts]
+        cdef dict values = {}
+        self.put_keys(values, parts, groups, paths)
+        try:
+            self.put_keys(values, parts, groups, FLAG_PATHS)
+        except KeyError:  # A source of the user's own need not have flags.
+            values.pop("terminated", None)
+        batch = Batch(values)  # keywords would cost more than the lines below
+        batch.source, batch.reward_keys = cnp.PyArray_NewCopy(self.labels, cnp.NPY_CORDER), reward_keys
+        for name in PLAIN_ATTRIBUTES:
+            if found := attribute_of_all(parts, name):
+                setattr(batch, name, self.values(found))
+        if found := attribute_of_all(parts, "ids"):
+            batch.ids = self.ids(found)
+        if odds is not None and (found := attribute_of_all(parts, "probabilities")):
+            batch.probabilities = self.scaled(found, odds, FLOAT64)
+        batch.weights = self.scaled(self.attribute_or(1, "weights", parts), factors, FLOAT32)
+        if found := attribute_of_all(parts, "step_weights"):
+            batch.step_weights = self.scaled(found, factors, FLOAT32)
+        if relabels or [part for part in parts if part is not None and part.relabelled is not None]:
+            batch.relabelled = self.rows(self.attribute_or(False, "relabelled", parts), None)
+        return batch
+
+    cpdef cnp.ndarray rows(self, list parts, cnp.dtype dtype):
         """The parts are cast to `dtype`, or if that is None to the first one's. Rows that differ raise ValueError."""
         cdef cnp.npy_intp shape[64]
-        cdef cnp.npy_intp length = self.parts
-        cdef cnp.ndarray array, first = None, table = cnp.PyArray_ZEROS(1, &length, cnp.NPY_INTP, 0)
-        cdef char** cursors = <char**>table.data
-        cdef list held = []
-        cdef int64_t index, axis
+        cdef cnp.ndarray array, result = None
+        cdef int64_t index, count, width = 0
         if len(parts) != self.parts:
             raise ValueError(f"there are {len(parts)} parts, not {self.parts}")
         for index in range(self.parts):
-            part = parts[index]
-            if part is None and not self.counts[index]:
+            part, count = parts[index], self.starts[index + 1] - self.starts[index]
+            if part is None and not count:
                 continue
             if not (type(part) is cnp.ndarray and cnp.PyArray_ISCARRAY_RO(part) and (<cnp.ndarray>part).descr is dtype):
                 part = np.asarray(part, dtype, order="C")
-            array = part
-            held.append(array)
-            if first is None:
-                first, dtype = array, array.descr
+            array = <cnp.ndarray>part
+            if result is None:
+                if cnp.PyArray_TYPE(array) == cnp.NPY_OBJECT or cnp.PyArray_ISFLEXIBLE(array):
+                    break
+                memcpy(shape, array.shape, array.ndim * sizeof(cnp.npy_intp))
+                dtype, shape[0] = array.descr, self.size
+                result = cnp.PyArray_EMPTY(max(array.ndim, 1), shape, dtype.type_num, 0)
+                width = cnp.PyArray_ITEMSIZE(array) * cnp.PyArray_MultiplyList(shape + 1, result.ndim - 1)
             if not (
-                array.ndim == first.ndim > 0 and array.shape[0] == self.counts[index]
-                and cnp.PyArray_CompareLists(array.shape + 1, first.shape + 1, array.ndim - 1)
+                array.ndim == result.ndim and array.shape[0] == count
+                and cnp.PyArray_CompareLists(array.shape + 1, shape + 1, array.ndim - 1)
             ):
                 raise ValueError(
-                    f"source {index} gave the shape {part.shape}, "
-                    f"not {(self.counts[index], *(<object>first).shape[1:])}"
+                    f"source {index} gave the shape {part.shape}, not {(count, *(<object>result).shape[1:])}"
                 )
-            cursors[index] = array.data
-        if first is None or cnp.PyArray_TYPE(first) == cnp.NPY_OBJECT or cnp.PyArray_ISFLEXIBLE(first):
+            scatter(result.data, array.data, self.places + self.starts[index], count, width)
+        if result is None:
             raise ValueError("the sources gave no arrays of numbers")
-
-        cdef int64_t width = dtype.itemsize
-        shape[0] = self.size
-        for axis in range(1, first.ndim):
-            shape[axis] = first.shape[axis]
-            width *= shape[axis]
-        cdef cnp.ndarray result = cnp.PyArray_EMPTY(first.ndim, shape, dtype.type_num, 0)
-        cdef const int64_t* labels = <int64_t*>self.labels.data
-        # With a constant width, the compiler turns each copy into one instruction.
-        if width == 1:
-            copy_rows(result.data, cursors, labels, self.size, 1)
-        elif width == 4:
-            copy_rows(result.data, cursors, labels, self.size, 4)
-        elif width == 8:
-            copy_rows(result.data, cursors, labels, self.size, 8)
-        elif width < 1024:
-            copy_rows(result.data, cursors, labels, self.size, width)
-        else:
-            with nogil:
-                copy_rows(result.data, cursors, labels, self.size, width)
         return result
 
-    def keys(self, list parts not None, dict paths not None):
-        """Nested values, from each part's value for each name in `paths`, which says where it goes."""
-        cdef dict values = {}, group
+    cpdef cnp.ndarray ids(self, list parts):
+        """Each id becomes `id * len(parts) + label`, and -1 stays."""
+        cdef cnp.ndarray result = self.rows(parts, INT64)
+        cdef int64_t* ids = <int64_t*>result.data
+        cdef const int64_t* labels = <int64_t*>self.labels.data
+        cdef int64_t row, column, count = self.parts, width = cnp.PyArray_SIZE(result) // max(self.size, 1)
+        for column in range(width):
+            for row in range(self.size):
+                if ids[row * width + column] >= 0:
+                    ids[row * width + column] = ids[row * width + column] * count + labels[row]
+        return result
+
+    cdef int put_keys(self, dict values, list parts, list groups, dict paths) except -1:
+        cdef dict group
+        cdef tuple path
+        cdef int64_t index
         for name, path in paths.items():
-            group, (*outer, last) = values, path
-            for key in outer:
-                group = group.setdefault(key, {})
+            group = values
+            for index in range(len(path) - 1):
+                group = group.setdefault(path[index], {})
             try:
-                group[last] = self.values([None if part is None else part[name] for part in parts])
+                group[path[len(path) - 1]] = self.values(
+                    [member(parts[index], groups[index], name, path) for index in range(len(parts))]
+                )
             except KeyError:
                 raise KeyError(name) from None
             except ValueError as error:
                 raise ValueError(f"key {name!r} cannot be mixed: {error}") from None
-        return values
+        return 0
 
-    def attributes(self, list parts not None, tuple names not None):
-        """By name, those of these attributes that all parts have."""
-        cdef dict woven = {}
-        for name in names:
-            if found := attribute_of_all(parts, name):
-                woven[name] = self.values(found)
-        return woven
-
-    cpdef values(self, list parts):
+    cdef values(self, list parts):
         """Arrays, lists, or dicts of those, of which the keys that all have are kept."""
         first = None
         for first in parts:
@@ -126,56 +165,35 @@ cdef class Weaver:
             if not [part for part in parts if part is not None and key not in part]
         }
 
-    def items(self, list parts not None):
+    cdef list items(self, list parts):
         """The same for lists."""
         cursors = [iter(part or ()) for part in parts]
         if [len(part or ()) for part in parts] != self.counts:
             raise ValueError(f"the sources gave lists of the lengths {[len(part or ()) for part in parts]}")
         return [next(cursors[label]) for label in self.labels.tolist()]
 
-    def ids(self, list parts not None):
-        """Each id becomes `id * len(parts) + label`, and -1 stays."""
-        cdef cnp.ndarray result = self.rows(parts, INT64)
-        cdef int64_t* ids = <int64_t*>result.data
-        cdef int64_t row, column, width = cnp.PyArray_SIZE(result) // max(self.size, 1)
-        for row in range(self.size):
-            for column in range(row * width, (row + 1) * width):
-                ids[column] = -1 if ids[column] < 0 else ids[column] * self.parts + (<int64_t*>self.labels.data)[row]
-        return result
-
-    def scaled(self, list parts not None, factors, bint single):
+    cdef cnp.ndarray scaled(self, list parts, factors, cnp.dtype dtype):
         """`rows` as float32 or float64, with each part multiplied by its factor, if there are any."""
-        cdef cnp.ndarray result = self.rows(parts, FLOAT32 if single else FLOAT64)
-        if factors is None:
-            return result
-        cdef cnp.ndarray table = cnp.PyArray_FROM_OTF(factors, cnp.NPY_FLOAT64, cnp.NPY_ARRAY_CARRAY)
-        if cnp.PyArray_SIZE(table) != self.parts:
-            raise ValueError(f"there are {len(factors)} factors, not {self.parts}")
-        cdef int64_t row, column, width = cnp.PyArray_SIZE(result) // max(self.size, 1)
+        cdef cnp.ndarray result = self.rows(parts, dtype)
+        cdef int64_t index, row, column, width = cnp.PyArray_SIZE(result) // max(self.size, 1)
         cdef double factor
-        for row in range(self.size):
-            factor = (<double*>table.data)[(<int64_t*>self.labels.data)[row]]
-            for column in range(row * width, (row + 1) * width):
-                if single:
-                    (<float*>result.data)[column] *= factor
-                else:
-                    (<double*>result.data)[column] *= factor
+        for index in range(0 if factors is None else self.parts):
+            factor = factors[index]
+            for column in range(0 if factor == 1 else width):
+                for row in range(self.starts[index], self.starts[index + 1]):
+                    if dtype is FLOAT32:
+                        (<float*>result.data)[self.places[row] * width + column] *= factor
+                    else:
+                        (<double*>result.data)[self.places[row] * width + column] *= factor
         return result
 
-
-def labels_at(const double[::1] lots not None, list ends not None):
-    """For each lot from 0 up to 1, how many of these rising numbers are at most that fraction of the last one."""
-    cdef const double[::1] edges = np.array([end / ends[len(ends) - 1] for end in ends], np.float64)
-    cdef cnp.npy_intp row, size = lots.shape[0], label, left, half
-    cdef cnp.ndarray labels = cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
-    for row in range(size):
-        label, left = 0, edges.shape[0]
-        while left > 1:  # with no branch on the lot, which could not be predicted
-            half = left // 2
-            label += half * (edges[label + half - 1] <= lots[row])
-            left -= half
-        (<int64_t*>labels.data)[row] = label
-    return labels
+    cdef list attribute_or(self, default, str name, list parts):
+        cdef list found = [None if part is None else getattr(part, name) for part in parts]
+        cdef int64_t index
+        for index in range(self.parts):
+            if found[index] is None and parts[index] is not None:
+                found[index] = np.full(self.counts[index], default)
+        return found
 
 
 cpdef list attribute_of_all(list parts, str name):
@@ -189,13 +207,52 @@ cpdef list attribute_of_all(list parts, str name):
     return found
 
 
-cdef cnp.dtype INT64 = np.dtype(np.int64), FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
+def all_have_keys(list parts not None, int64_t count):
+    """Whether each part that is not None is a `Batch` with this many keys, those in groups included."""
+    for part in parts:
+        if part is not None and not (type(part) is Batch and count_keys(part._values) == count):
+            return False
+    return True
+
+
+cdef int64_t count_keys(dict group) except -1:
+    cdef int64_t count = 0
+    for value in group.values():
+        count += count_keys(value) if type(value) is dict else 1
+    return count
+
+
+cdef member(part, value, name, tuple path):
+    """`part[name]`. Going through its dicts, which begin at `value`, is several times quicker."""
+    for key in path:
+        value = (<dict>value).get(key) if type(value) is dict else None
+    return part[name] if value is None and part is not None else value
+
+
+cdef void scatter(char* target, const char* source, const int64_t* places, int64_t count, int64_t width) noexcept:
+    cdef int64_t row, at
+    # With a constant width, the compiler turns each copy into one instruction.
+    if width == 1:
+        copy_rows(target, source, places, count, 1)
+    elif width == 4:
+        copy_rows(target, source, places, count, 4)
+    elif width == 8:
+        copy_rows(target, source, places, count, 8)
+    elif 16 <= width <= SHORT_ROW:
+        for row in range(count):
+            for at in range(0, width - 16, 16):
+                memcpy(target + places[row] * width + at, source + row * width + at, 16)
+            memcpy(target + (places[row] + 1) * width - 16, source + (row + 1) * width - 16, 16)
+    elif width < 1024:
+        copy_rows(target, source, places, count, width)
+    else:
+        with nogil:
+            copy_rows(target, source, places, count, width)
 
 
 cdef inline void copy_rows(
-    char* target, char** cursors, const int64_t* labels, int64_t size, int64_t width
+    char* target, const char* source, const int64_t* places, int64_t count, int64_t width
 ) noexcept nogil:
     cdef int64_t row
-    for row in range(size):
-        memcpy(target + row * width, cursors[labels[row]], width)
-        cursors[labels[row]] += width
+    for row in range(count):
+        memcpy(target + places[row] * width, source + row * width, width)
