@@ -6,12 +6,13 @@ import functools
 import math
 import operator
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from diskreplay.batch import groups, tensors
+from diskreplay.batch.rows import take_rows
 from diskreplay.errors import ArgumentError, FieldError
 
 ATTRIBUTES = (
@@ -100,6 +101,9 @@ class Batch(MutableMapping[str, Any]):
         Batch.__init__(self, slots.pop("_values", None), **slots)
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is str:
+            group, key = (key not in self._values and groups.locate(self._values, key)) or (self._values, key)
+            return group[key]
         try:
             return self._values[key]
         except (KeyError, TypeError):
@@ -127,6 +131,9 @@ class Batch(MutableMapping[str, Any]):
     def get(self, key: str, default: Any = None) -> Any:
         group, key = self._locate(key)
         return group.get(key, default)
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._values.items()
 
     def __copy__(self) -> Batch:
         return self.map(lambda array: array)
@@ -217,7 +224,7 @@ class Batch(MutableMapping[str, Any]):
             raise ArgumentError(f"a mask needs one value for each row, not the shape {tuple(np.shape(rows))}")
         if getattr(self.ids, "shape", None) == ():
             raise ArgumentError("this batch holds a single transition, with no axis of rows")
-        return self._changed(lambda value: groups.take_rows(value, rows))
+        return self._changed(functools.partial(take_rows, rows))
 
     def _changed(self, change: Callable[[Any], Any], values: dict[str, Any] | None = None) -> Batch:
         """A batch with each attribute changed, and the keys too unless `values` replaces them."""

@@ -42,22 +42,6 @@ def convert_arrays(value: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(value) if hasattr(value, "shape") else value
 
 
-def take_rows(value: Any, rows: Any) -> Any:
-    if type(value) is type(rows) is np.ndarray and rows.dtype.kind == "i" and value.ndim > 1:
-        return value.take(rows, 0)  # several times quicker than indexing
-    if value is None:
-        return None
-    if isinstance(value, dict):
-        return {key: take_rows(member, rows) for key, member in value.items()}
-    if isinstance(value, np.ndarray | list) and not isinstance(rows, slice | int | np.ndarray):
-        # NumPy would take a tensor of one element for a single index.
-        rows = np.asarray(rows.cpu() if hasattr(rows, "cpu") else rows)
-    if not isinstance(value, list) or isinstance(rows, slice | int):
-        return value[rows]
-    items = np.fromiter(value, object, len(value))
-    return items[rows].tolist() if rows.ndim else items[rows]
-
-
 def join_arrays(arrays: Sequence[Any], axis: int) -> Any:
     """Concatenate with the library that the arrays belong to."""
     foreign = next((array for array in arrays if not isinstance(array, np.ndarray)), None)

@@ -150,7 +150,7 @@ class Hindsight:
         if self._found_keys is None:
             self._found_keys = GoalKeys(self._source.fields, *self._names)
         count = len(batch.ids)
-        rows = np.sort(self.random.permutation(count)[: int(round(self._ratio * count, 9))])
+        (rows,) = (self.random.permutation(count) < int(round(self._ratio * count, 9))).nonzero()
         relabelled = np.zeros(count, bool) if batch.relabelled is None else batch.relabelled
         relabelling = Relabelling(self._source, self._found_keys, batch, options)
         if len(rows):
@@ -163,8 +163,11 @@ class Hindsight:
         if self._strategy == "final":
             return self._source.shift(ids, _FAR, clamp=True)
         place = self._source.positions(ids)
-        back = place.before if self._strategy == "episode" else 0
-        steps = (self.random.random(len(ids)) * (back + place.after + 1)).astype(np.int64) - back
+        lots = self.random.random(len(ids))
+        if self._strategy == "future":
+            steps = (lots * (place.after + 1)).astype(np.int64)
+        else:
+            steps = (lots * (place.before + place.after + 1)).astype(np.int64) - place.before
         return self._source.shift(ids, steps, clamp=True)  # The episode's start may have been evicted meanwhile.
 
 

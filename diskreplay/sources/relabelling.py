@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from diskreplay.fields import Fields, Leaf, leaves
 from diskreplay.sources import checks
 from diskreplay.sources.checks import is_within
 from diskreplay.sources.common_keys import FLAGS, gamma_of, keys_of
+from diskreplay.sources.weaving import put_rows
 
 Ids = NDArray[np.int64]
 
@@ -93,55 +94,56 @@ class _Gathered(NamedTuple):
     goals: Batch  # one for each row
     shown: Batch  # the same, as the batch is to show them
     lengths: Ids  # of the windows, as [rows, places, offsets]; 0 for padding
-    steps: Batch | None  # of all windows, one after another
+    steps: Batch | None  # of all windows, one after another; None if the batch holds them, or has no reward
 
 
 class Relabelling:
     def __init__(self, source: Any, keys: GoalKeys, batch: Batch, options: dict[str, Any]) -> None:
         self._source, self._keys, self._batch, self._options = source, keys, batch, options
-        self._is_sequence = batch.ids.ndim > 1
+        self._is_sequence, self._decodes = batch.ids.ndim > 1, options.get("decode", True)
         self._is_padded = self._is_sequence and options.get("boundary", "pad") == "pad"
-        if keys.is_partly_jpeg and not options.get("decode", True):
+        if keys.is_partly_jpeg and not self._decodes:
             raise ArgumentError("with decode=False, the achieved and the desired goal must both be JPEG, or neither")
+        self._rewards_in_batch = batch.get(keys.reward)
+        # Whether each row is one step with all its keys, which is what compute_reward takes.
+        self._rows_are_steps = (
+            self._decodes
+            and not (self._is_sequence or options.get("returns_to_go"))
+            and keys.inputs is options.get("fields") is options.get("offsets") is None
+            and (batch.steps is None or batch.steps[batch.steps.argmax()] == 1)
+        )
 
     def apply(self, rows: Ids, goal_steps: Callable[[Ids], Ids], compute_reward: Callable[..., Any]) -> Ids:
         """Relabel these rows, and return those that were."""
-        pieces = list(self._gather_live(rows, goal_steps))
+        pieces = self._gather_live(rows, goal_steps)
         if not pieces:
             return rows[:0]
         found = pieces[0] if len(pieces) == 1 else _joined(pieces)
-        if found.steps is not None:
-            rewards = self._rewards(found.steps, found, compute_reward)
-            self._batch[self._keys.reward][found.rows] = self._as_stored(rewards)
         self._put_goals(self._batch, found.rows, found.shown, self._batch.mask if self._is_padded else None)
+        if self._rewards_in_batch is not None:
+            put_rows(found.rows, self._rewards_in_batch, self._as_stored(self._rewards(found, compute_reward)))
         return found.rows
 
-    def _gather_live(self, rows: Ids, goal_steps: Callable[[Ids], Ids]) -> Iterator[_Gathered]:
+    def _gather_live(self, rows: Ids, goal_steps: Callable[[Ids], Ids]) -> list[_Gathered]:
         """Another process may evict a row just after it was drawn. Such a row keeps its own goal."""
         try:
-            yield self._gather(rows, goal_steps)
+            return [self._gather(rows, goal_steps)]
         except NotFoundError:
-            for half in np.array_split(rows, 2) if len(rows) > 1 else ():
-                yield from self._gather_live(half, goal_steps)
+            halves = np.array_split(rows, 2) if len(rows) > 1 else ()
+        return [piece for half in halves for piece in self._gather_live(half, goal_steps)]
 
     def _gather(self, rows: Ids, goal_steps: Callable[[Ids], Ids]) -> _Gathered:
-        source, keys, options, ids = self._source, self._keys, self._options, self._batch.ids[rows]
-        chosen = goal_steps(ids[:, int(options.get("burn_in", 0))] if self._is_sequence else ids)
+        source, keys, ids = self._source, self._keys, self._batch.ids[rows]
+        chosen = goal_steps(ids[:, int(self._options.get("burn_in", 0))] if self._is_sequence else ids)
         shown = goals = source.get(chosen, fields=(keys.next_achieved,))
-        if not options.get("decode", True):
+        if not self._decodes:
             shown = source.get(chosen, fields=(keys.next_achieved,), decode=False)
-        if keys.reward not in self._batch:
+        if self._rows_are_steps or self._rewards_in_batch is None:
             return _Gathered(rows, goals, shown, rows, None)
-
         starts, lengths = self._windows(rows, ids)
-        if starts.ndim == 1 and lengths.max() == 1:
-            is_whole = keys.inputs is None and not any(options.get(name) is not None for name in ("fields", "offsets"))
-            if is_whole and options.get("decode", True):
-                return _Gathered(rows, goals, shown, lengths, self._batch[rows])
-            step_ids = starts
-        else:
-            step_ids = source.shift(np.repeat(starts.ravel(), lengths.ravel()), _counting_up(lengths.ravel()))
-        return _Gathered(rows, goals, shown, lengths, source.get(step_ids, fields=keys.inputs))
+        if not (starts.ndim == 1 and lengths.max() == 1):
+            starts = source.shift(np.repeat(starts.ravel(), lengths.ravel()), _counting_up(lengths.ravel()))
+        return _Gathered(rows, goals, shown, lengths, source.get(starts, fields=keys.inputs))
 
     def _windows(self, rows: Ids, ids: Ids) -> tuple[Ids, Ids]:
         """The first step and the length of each window."""
@@ -162,12 +164,15 @@ class Relabelling:
             lengths = (self._source.positions(ids).after + 1) * (lengths > 0)
         return ids, lengths
 
-    def _rewards(self, steps: Batch, found: _Gathered, compute_reward: Callable[..., Any]) -> NDArray[Any]:
+    def _rewards(self, found: _Gathered, compute_reward: Callable[..., Any]) -> NDArray[Any]:
+        """The batch must have its new goals already."""
         keys, lengths, goals = self._keys, found.lengths, found.goals
+        steps = self._batch[found.rows] if found.steps is None else found.steps
         is_single = lengths.ndim == 1 and len(steps.ids) == len(lengths)
         if not is_single:
             goals = goals[np.repeat(np.arange(len(lengths)), lengths.reshape(len(lengths), -1).sum(1))]
-        self._put_goals(steps, slice(None), goals, None)
+        if found.steps is not None:
+            self._put_goals(steps, slice(None), goals, None)
         given = compute_reward(steps[keys.next_achieved], goals[keys.next_achieved], steps)
         rewards = checks.numbers("compute_reward's result", given)
         shape: Any = (len(steps.ids), *keys.reward_field.shape)
@@ -209,7 +214,7 @@ class Relabelling:
                 for row, goal in zip(np.arange(len(values))[rows].tolist(), new, strict=True):
                     values[row] = _filled(values[row], goal, axes, None if mask is None else mask[row])
             elif values.ndim == new.ndim:
-                values[rows] = new
+                put_rows(rows, values, new)
             else:
                 values[rows] = new[(slice(None), *[None] * (values.ndim - new.ndim))]
                 if mask is not None:

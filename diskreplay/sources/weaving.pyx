@@ -1,4 +1,4 @@
-"""Weaves the rows of several batches into one."""
+"""Weaves the rows of several batches into one, or new rows into a batch."""
 
 import numpy as np
 
@@ -61,7 +61,7 @@ cdef class Weaver:
             factors: The same for its weights, or None for 1.
             relabels: Give `relabelled` even if no part has it.
         """
-        cdef list found, groups = [part._values if type(part) is Batch else None for part in parts]
+        cdef list found, groups = [dict(part.items()) if type(part) is Batch else None for part in parts]
         cdef dict values = {}
         self.put_keys(values, parts, groups, paths)
         try:
@@ -207,18 +207,39 @@ cpdef list attribute_of_all(list parts, str name):
     return found
 
 
+def put_rows(rows, array, new):
+    """`array[rows] = new`, for arrays that share no memory. NumPy takes several times as long over short rows."""
+    cdef cnp.ndarray places, whole, given
+    cdef int64_t row, count
+    cdef bint fits = type(rows) is cnp.ndarray and type(array) is cnp.ndarray and type(new) is cnp.ndarray
+    if fits:
+        places, whole, given, count = rows, array, new, cnp.PyArray_SIZE(rows)
+        fits = (
+            places.descr is INT64 and places.ndim == 1 and cnp.PyArray_ISCARRAY_RO(places)
+            and given.descr is whole.descr and cnp.PyArray_ISNUMBER(whole) and given.ndim == whole.ndim > 0
+            and cnp.PyArray_ISCARRAY(whole) and cnp.PyArray_ISCARRAY_RO(given) and given.shape[0] == count
+            and cnp.PyArray_CompareLists(given.shape + 1, whole.shape + 1, whole.ndim - 1)
+        )
+        for row in range(count if fits else 0):
+            fits &= 0 <= (<int64_t*>places.data)[row] < whole.shape[0]
+    if fits:
+        scatter(whole.data, given.data, <int64_t*>places.data, count, cnp.PyArray_NBYTES(given) // max(count, 1))
+    else:
+        array[rows] = new
+
+
 def all_have_keys(list parts not None, int64_t count):
     """Whether each part that is not None is a `Batch` with this many keys, those in groups included."""
     for part in parts:
-        if part is not None and not (type(part) is Batch and count_keys(part._values) == count):
+        if part is not None and not (type(part) is Batch and count_keys(part.items()) == count):
             return False
     return True
 
 
-cdef int64_t count_keys(dict group) except -1:
+cdef int64_t count_keys(items) except -1:
     cdef int64_t count = 0
-    for value in group.values():
-        count += count_keys(value) if type(value) is dict else 1
+    for _, value in items:
+        count += count_keys((<dict>value).items()) if type(value) is dict else 1
     return count
 
 

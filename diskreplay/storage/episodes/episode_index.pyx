@@ -16,11 +16,14 @@ from diskreplay.storage.episodes.chunk_index cimport (
     BEGINS, CLOSED, FLAGGED, Chain, ChunkIndex, Link, Segment, Step, row_at,
 )
 from diskreplay.storage.format.layout cimport ENDED, MARK_CUT, MARK_DISCARDED, Row, read_reward
-from diskreplay.storage.read.pool cimport shaped_like
+from diskreplay.storage.read.pool cimport new_vector, shaped_like
 from diskreplay.storage.read.view cimport Chunk, Place, View, begins_episode, flags_of, rewards_of
 from diskreplay.storage.system.machine cimport prefetch
 
 cnp.import_array()
+
+cdef enum:
+    KEPT_IDS = 4096
 
 cdef struct Found:
     # An episode, and one step of it. Steps are numbered as a link's base is.
@@ -34,6 +37,10 @@ cdef struct Found:
 
 cdef inline Segment* segment_of(const Link* link) noexcept:
     return &(<ChunkIndex>link.chunk).segments[link.segment]
+
+
+cdef inline Step* step_of(PyObject* chunk, int64_t id) noexcept:
+    return &(<ChunkIndex>chunk).steps[id - (<ChunkIndex>chunk).first]
 
 
 cdef inline int64_t id_at(const Found* found, int64_t step) noexcept:
@@ -55,6 +62,7 @@ cdef class EpisodeIndex:
     cdef list chunks  # in the view's order; None for one that has not been asked about
     cdef int64_t head, marks_stamp
     cdef dict inherited
+    cdef cnp.ndarray prepared
 
     def __cinit__(self, allocate, marks):
         self.allocate, self.marks, self.chunks, self.marks_stamp = allocate, marks, [], 1
@@ -96,9 +104,9 @@ cdef class EpisodeIndex:
         cdef int64_t index
         cdef Found found
         cdef dict judged = {}
-        self.prepare(ids)
+        cdef PyObject** chunks = self.prepare(ids)
         for index in range(cnp.PyArray_SIZE(ids)):
-            self.find(&found, (<int64_t*>ids.data)[index])
+            self.find_in(&found, <ChunkIndex>chunks[index], (<int64_t*>ids.data)[index])
             (<int64_t*>first.data)[index] = id_at(&found, found.oldest)
             (<int64_t*>before.data)[index] = found.step - found.oldest
             (<int64_t*>after.data)[index] = found.newest - found.step
@@ -110,9 +118,9 @@ cdef class EpisodeIndex:
         cdef cnp.ndarray shifted = shaped_like(ids, cnp.NPY_INT64)
         cdef int64_t index, wanted, allowed
         cdef Found found
-        self.prepare(ids)
+        cdef PyObject** chunks = self.prepare(ids)
         for index in range(cnp.PyArray_SIZE(ids)):
-            self.find(&found, (<int64_t*>ids.data)[index])
+            self.find_in(&found, <ChunkIndex>chunks[index], (<int64_t*>ids.data)[index])
             wanted = (<int64_t*>steps.data)[index]
             allowed = max(found.oldest - found.step, min(wanted, found.newest - found.step))
             (<int64_t*>shifted.data)[index] = id_at(&found, found.step + allowed) if clamp or allowed == wanted else -1
@@ -122,9 +130,9 @@ cdef class EpisodeIndex:
         cdef cnp.ndarray hidden = shaped_like(ids, cnp.NPY_BOOL)
         cdef int64_t index
         cdef Found found
-        self.prepare(ids)
+        cdef PyObject** chunks = self.prepare(ids)
         for index in range(cnp.PyArray_SIZE(ids)):
-            self.find(&found, (<int64_t*>ids.data)[index])
+            self.find_in(&found, <ChunkIndex>chunks[index], (<int64_t*>ids.data)[index])
             hidden.data[index] = self.mark_flags(&found) & MARK_DISCARDED != 0
         return hidden
 
@@ -134,9 +142,9 @@ cdef class EpisodeIndex:
         cdef int64_t index
         cdef Found found
         cdef Place last
-        self.prepare(ids)
+        cdef PyObject** chunks = self.prepare(ids)
         for index in range(cnp.PyArray_SIZE(ids)):
-            self.find(&found, (<int64_t*>ids.data)[index])
+            self.find_in(&found, <ChunkIndex>chunks[index], (<int64_t*>ids.data)[index])
             finished.data[index] = segment_of(&found.links[found.count - 1]).flags & FLAGGED != 0
             if self.view.has_ends and not finished.data[index]:
                 self.view.find(&last, id_at(&found, found.newest))
@@ -220,22 +228,27 @@ cdef class EpisodeIndex:
             judged[last.id] = not is_open(last.id, (<Row*>last.row).marks >> 8)
         return judged[last.id]
 
-    cdef int prepare(self, cnp.ndarray ids) except -1:
-        """Check the ids, and fetch what they need in two passes, so that the cache misses overlap."""
-        cdef int64_t index, id
+    cdef PyObject** prepare(self, cnp.ndarray ids) except NULL:
+        """Check the ids, and fetch what they need in passes, so that the cache misses overlap.
+
+        Returns each id's ChunkIndex, which is good until the next call.
+        """
+        cdef int64_t index, count = cnp.PyArray_SIZE(ids)
+        cdef const int64_t* given = <int64_t*>ids.data
         cdef ChunkIndex chunk
-        cdef int stage
-        for stage in range(2):
-            for index in range(cnp.PyArray_SIZE(ids)):
-                id = (<int64_t*>ids.data)[index]
-                if not self.view.first <= id < self.view.head:
-                    self.view.check_live(id)
-                chunk = self.chunk_of(id)
-                if stage == 0:
-                    prefetch(&chunk.steps[id - chunk.first])
-                else:
-                    prefetch(&chunk.segments[chunk.steps[id - chunk.first].segment])
-        return 0
+        if self.prepared is None or not count < cnp.PyArray_SIZE(self.prepared) <= max(4 * count, KEPT_IDS):
+            self.prepared = new_vector(count + 1, cnp.NPY_INTP)
+        cdef PyObject** chunks = <PyObject**>self.prepared.data
+        for index in range(count):
+            if not self.view.first <= given[index] < self.view.head:
+                self.view.check_live(given[index])
+            chunk = self.chunk_of(given[index])
+            chunks[index] = <PyObject*>chunk
+        for index in range(count):
+            prefetch(step_of(chunks[index], given[index]))
+        for index in range(count):
+            prefetch(&(<ChunkIndex>chunks[index]).segments[step_of(chunks[index], given[index]).segment])
+        return chunks
 
     cdef inline ChunkIndex chunk_of(self, int64_t id):
         cdef int64_t index = self.view.chunk_of(id)
@@ -264,7 +277,9 @@ cdef class EpisodeIndex:
         return chunk
 
     cdef int find(self, Found* found, int64_t id) except -1:
-        cdef ChunkIndex chunk = self.chunk_of(id)
+        return self.find_in(found, self.chunk_of(id), id)
+
+    cdef int find_in(self, Found* found, ChunkIndex chunk, int64_t id) except -1:
         cdef Step step = chunk.steps[id - chunk.first]
         cdef Segment* segment = &chunk.segments[step.segment]
         cdef Chain* chain = segment.chain

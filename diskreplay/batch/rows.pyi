@@ -1,0 +1,3 @@
+from typing import Any
+
+def take_rows(rows: Any, value: Any) -> Any: ...
