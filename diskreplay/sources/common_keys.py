@@ -89,7 +89,7 @@ class CommonKeys:
         self._partly_jpeg = [
             name for name, found in versions.items() if len({field.codec == "jpeg" for field in found}) > 1
         ]
-        self._all = Chosen.of(self._keys)
+        self.all = Chosen.of(self._keys)
         self._chosen: dict[tuple[str, ...], Chosen] = {}
 
     def fields(self) -> dict[str, Any] | None:
@@ -104,7 +104,7 @@ class CommonKeys:
         Args:
             take_fields: Which sources surely understand that option. One of the user's own need not.
         """
-        chosen, each = self._asked_for(options) if options else self._all, [options] * len(take_fields)
+        chosen, each = self._asked_for(options), [options] * len(take_fields)
         if not options.get("decode", True) and (names := [name for name in self._partly_jpeg if name in chosen.paths]):
             raise ArgumentError(f"decode=False cannot give {names}, which only some of the sources hold as JPEG")
         for index in self._with_more:
@@ -115,7 +115,7 @@ class CommonKeys:
     def _asked_for(self, options: dict[str, Any]) -> Chosen:
         fields, offsets = options.get("fields"), options.get("offsets")
         if fields is None and offsets is None:
-            return self._all
+            return self.all
         if offsets is not None and not isinstance(offsets, Mapping):
             raise ArgumentError(f"offsets must be a dict from keys to offsets, not {type(offsets).__name__}")
         if fields is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NoReturn
@@ -150,7 +151,8 @@ class Hindsight:
         if self._found_keys is None:
             self._found_keys = GoalKeys(self._source.fields, *self._names)
         count = len(batch.ids)
-        (rows,) = (self.random.permutation(count) < int(round(self._ratio * count, 9))).nonzero()
+        turn = int(self.random.random() * count)
+        (rows,) = _scattered_twice(self._ratio, count)[turn : turn + count].nonzero()
         relabelled = np.zeros(count, bool) if batch.relabelled is None else batch.relabelled
         relabelling = Relabelling(self._source, self._found_keys, batch, options)
         if len(rows):
@@ -169,6 +171,15 @@ class Hindsight:
         else:
             steps = (lots * (place.before + place.after + 1)).astype(np.int64) - place.before
         return self._source.shift(ids, steps, clamp=True)  # The episode's start may have been evicted meanwhile.
+
+
+@functools.lru_cache(16)
+def _scattered_twice(ratio: float, count: int) -> NDArray[np.bool_]:
+    """A mask with that part of so many rows, twice over.
+
+    Starting at a random place in it gives each row the same chance, and is much quicker than shuffling it anew.
+    """
+    return np.tile(np.random.default_rng(0).permutation(count) < int(round(ratio * count, 9)), 2)
 
 
 def _finished(options: dict[str, Any]) -> dict[str, Any]:

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diskreplay.batch import Batch
-from diskreplay.errors import ArgumentError, FieldError
+from diskreplay.errors import ArgumentError
 from diskreplay.handle.episode_calls import Positions
 from diskreplay.sampling.id_set import IdSet
 from diskreplay.sampling.mass import Mass
 from diskreplay.sources import allotment, checks
-from diskreplay.sources.common_keys import FLAGS, Chosen, CommonKeys
 from diskreplay.sources.hindsight import Hindsight
 from diskreplay.sources.members import Members, method_of
-from diskreplay.sources.one_store import draw_as_one_store, joined
+from diskreplay.sources.mixing import Mixer, joined
 from diskreplay.sources.source import Source, missing
-from diskreplay.sources.weaving import Weaver, all_have_keys, attribute_of_all
+from diskreplay.sources.weaving import attribute_of_all
 
 _BLOCK = 1 << 16
-_ABOUT_KEYS = frozenset(("fields", "offsets"))
 
 
 class Mixture:
@@ -47,10 +44,10 @@ class Mixture:
         if isinstance(sources, Mapping | str) or not isinstance(sources, Iterable) or not (found := tuple(sources)):
             raise ArgumentError(f"sources must be a list of one or more sources, not {reprlib.repr(sources)}")
         self._members = Members(found)
-        self._common = CommonKeys([source.fields for source in found])
         self._relabels: bool = any(
             isinstance(source, Hindsight) or (isinstance(source, Mixture) and source._relabels) for source in found
         )
+        self._mixer = Mixer(self._members, self._relabels)
         self.shares = shares
 
     @property
@@ -69,7 +66,7 @@ class Mixture:
     @property
     def fields(self) -> dict[str, Any] | None:
         """The fields that all sources have."""
-        return self._keys().fields()
+        return self._mixer.keys().fields()
 
     @property
     def random(self) -> np.random.Generator:
@@ -93,19 +90,19 @@ class Mixture:
 
     def sample(self, n: int, **options: Any) -> Batch:
         """Draw n transitions, with the options of `Buffer.sample`, which go to each source."""
-        return self._draw("sample", n, (), options)
+        return self._mixer.draw("sample", n, (), options, self._shares)
 
     def sample_sequences(self, n: int, length: int, **options: Any) -> Batch:
         """Draw n sequences, with the options of `Buffer.sample_sequences`. Each comes from one source."""
-        return self._draw("sample_sequences", n, (checks.count("length", length, 1),), options)
+        return self._mixer.draw("sample_sequences", n, (checks.count("length", length, 1),), options, self._shares)
 
     def get(self, ids: ArrayLike, **options: Any) -> Batch:
         """As `Buffer.get`."""
-        return self._get("get", ids, (), options)
+        return self._mixer.get("get", checks.id_array(ids), (), options)
 
     def get_sequences(self, ids: ArrayLike, length: int, **options: Any) -> Batch:
         """As `Buffer.get_sequences`."""
-        return self._get("get_sequences", ids, (length,), options)
+        return self._mixer.get("get_sequences", checks.id_array(ids), (length,), options)
 
     def locate(self, ids: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each of the mixture's ids, the index of its source and its id there. Both are -1 for the id -1."""
@@ -156,59 +153,3 @@ class Mixture:
         odds = np.array([mass.drawable for mass in masses])
         counts = self.random.multinomial(n, odds / odds.sum()).tolist() if odds.any() else [0] * len(masses)
         return sum(self._members.try_draws(counts, masses, condition))
-
-    def _keys(self) -> CommonKeys:
-        """A source's fields appear with its first transition, and `add_field` adds to them."""
-        if (declared := [source.fields for source in self._members.sources]) != self._common.declared:
-            self._common = CommonKeys(declared)
-        return self._common
-
-    def _get(self, method: str, ids: ArrayLike, rest: tuple[int, ...], options: dict[str, Any]) -> Batch:
-        common, wanted, out = self._keys(), checks.id_array(ids), options.pop("out", None)
-        chosen, each = common.choose(options, self._members.have_mass)
-        weaver, shares = self._members.split(wanted)
-        parts = self._members.read(method, rest, each, [share and share[0] for share in shares])
-        batch = self._weave(common, chosen, options, weaver, parts, None, None)
-        return (batch if wanted.ndim == 1 else batch[np.arange(wanted.size).reshape(wanted.shape)]).into(out)
-
-    def _draw(self, method: str, n: int, rest: tuple[int, ...], options: dict[str, Any]) -> Batch:
-        if options.get("among") is not None:
-            raise ArgumentError("among= holds the ids of one store, and a mixture has several: mix subsets instead")
-        n, out, shares, members = checks.count("n", n, 1), options.pop("out", None), self._shares, self._members
-        # Asking for the fields is slow. Sources that give all their keys, and the same ones, show a new field anyway.
-        takes_all = self._common.are_alike and _ABOUT_KEYS.isdisjoint(options)
-        common = self._common if takes_all else self._keys()
-        chosen, each = common.choose(options, members.have_mass)
-        if shares is None:
-            draw = partial(members.read, method, rest, each)
-            weaver, parts, odds, factors = draw_as_one_store(members, n, rest[0] if rest else None, options, draw)
-        else:
-            weaver = allotment.without_lot(shares, n) or allotment.by_lot(shares, n, members.random())
-            parts, odds, factors = members.read(method, rest, each, weaver.counts), shares, None
-        if takes_all and not all_have_keys(parts, len(chosen.paths) + len(FLAGS)):
-            now, _ = self._keys().choose(options, members.have_mass)
-            if all(name in part for part in filter(None, parts) for name in now.paths):  # unless added just now
-                common, chosen = self._common, now
-        batch = self._weave(common, chosen, options, weaver, parts, odds, factors)
-        return batch if out is None else batch.into(out)
-
-    def _weave(
-        self,
-        common: CommonKeys,
-        chosen: Chosen,
-        options: dict[str, Any],
-        weaver: Weaver,
-        parts: list[Any],
-        odds: Sequence[float] | None,
-        factors: Sequence[float] | None,
-    ) -> Batch:
-        try:
-            parts = common.in_first_dtypes(parts, chosen) if common.recast else parts
-            batch = weaver.batch(parts, chosen.paths, chosen.reward_keys, odds, factors, self._relabels)
-        except KeyError as error:
-            raise FieldError(f"a source gave a batch without {error}, which its fields promise") from None
-        except ValueError as error:
-            raise FieldError(str(error)) from None
-        if isinstance(batch.discount, dict) and isinstance(gamma := options.get("gamma"), Mapping):
-            batch.discount = {key: batch.discount[key] for key in gamma}
-        return batch

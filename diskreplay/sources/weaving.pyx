@@ -53,15 +53,19 @@ cdef class Weaver:
     def __dealloc__(self):
         free(self.starts)
 
-    def batch(self, list parts not None, dict paths not None, tuple reward_keys, odds, factors, bint relabels):
+    def batch(
+        self, list parts not None, list groups not None, dict paths not None, tuple reward_keys, odds, factors,
+        bint relabels,
+    ):
         """One batch, with the keys that `paths` names and says where to put.
 
         Args:
+            groups: What `groups_of` gives for the parts.
             odds: What each part's `probabilities` are multiplied by, or None to leave those out.
             factors: The same for its weights, or None for 1.
             relabels: Give `relabelled` even if no part has it.
         """
-        cdef list found, groups = [dict(part.items()) if type(part) is Batch else None for part in parts]
+        cdef list found
         cdef dict values = {}
         self.put_keys(values, parts, groups, paths)
         try:
@@ -228,19 +232,9 @@ def put_rows(rows, array, new):
         array[rows] = new
 
 
-def all_have_keys(list parts not None, int64_t count):
-    """Whether each part that is not None is a `Batch` with this many keys, those in groups included."""
-    for part in parts:
-        if part is not None and not (type(part) is Batch and count_keys(part.items()) == count):
-            return False
-    return True
-
-
-cdef int64_t count_keys(items) except -1:
-    cdef int64_t count = 0
-    for _, value in items:
-        count += count_keys((<dict>value).items()) if type(value) is dict else 1
-    return count
+def groups_of(list parts not None):
+    """The nested dicts of each part that is a plain `Batch`, and an empty one for any other."""
+    return [dict(part.items()) if type(part) is Batch else {} for part in parts]
 
 
 cdef member(part, value, name, tuple path):

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 import torch
-import torchrl
 from tensordict import TensorDictBase
+from torchrl.objectives import DQNLoss
 
 import diskreplay
 from diskreplay import ArgumentError, Batch, Buffer, Field, NotEnoughDataError, NotFoundError, ReadOnlyError
@@ -23,8 +23,8 @@ from diskreplay.integrations.torchrl.fields import fields_with
 from diskreplay.integrations.torchrl.samplers import Slices, reduced, settings_of
 from diskreplay.integrations.torchrl.tensordicts import TRAJECTORY, flattened, to_tensordict
 
-# Where TorchRL's own buffers put importance weights.
-_WEIGHT = "_weight" if torchrl.__version__.startswith("0.10.") else "priority_weight"
+# Where TorchRL's own buffers put importance weights. Release 0.11 renamed the key, and taught its losses to read it.
+_WEIGHT = "priority_weight" if hasattr(DQNLoss.default_keys, "priority_weight") else "_weight"
 
 
 class DiskReplayBuffer:

@@ -18,4 +18,14 @@ else:
     from diskreplay.storage.system.posix import allocate, boot, start_writing, sync, usable_cpus
     from diskreplay.storage.system.posix_locks import find_lock, open_file, renew_locks, set_lock
 
-__all__ = ["allocate", "boot", "find_lock", "open_file", "renew_locks", "set_lock", "start_writing", "sync", "usable_cpus"]
+__all__ = [
+    "allocate",
+    "boot",
+    "find_lock",
+    "open_file",
+    "renew_locks",
+    "set_lock",
+    "start_writing",
+    "sync",
+    "usable_cpus",
+]

@@ -1,19 +1,28 @@
-"""Draws from several sources as if one store held everything. In Python it would take longer than the reads do."""
+"""Makes a mixture's batches, by shares or as if one store held everything.
+
+It is compiled because, for a small batch, this would take longer in Python than the sources take to read.
+"""
+
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, pow
 from libc.stdint cimport int64_t
 
-from diskreplay.errors import NotEnoughDataError
+from diskreplay.errors import ArgumentError, FieldError, NotEnoughDataError
 from diskreplay.sampling.mass import Mass
 from diskreplay.sources import allotment, checks
-from diskreplay.sources.weaving import Weaver
+from diskreplay.sources.common_keys import FLAGS, CommonKeys
+from diskreplay.sources.weaving import Weaver, groups_of
 
 cnp.import_array()
 
 cdef double DEFAULT_BETA = 0.4
+cdef frozenset ABOUT_KEYS = frozenset(["fields", "offsets", "decode"])
 
 cdef struct Whole:
     double total, least, drawable
@@ -21,12 +30,93 @@ cdef struct Whole:
     bint exact
 
 
+@cython.final
+cdef class Mixer:
+    """`method` names the sources' method, and `rest` has its arguments after the first."""
+
+    cdef object members, common
+    cdef bint relabels
+
+    def __init__(self, members, bint relabels):
+        self.members, self.relabels = members, relabels
+        self.common = CommonKeys([source.fields for source in members.sources])
+
+    cpdef keys(self):
+        """A source's fields appear with its first transition, and `add_field` adds to them."""
+        if (declared := [source.fields for source in self.members.sources]) != self.common.declared:
+            self.common = CommonKeys(declared)
+        return self.common
+
+    def get(self, str method, ids, tuple rest, dict options not None):
+        common, out = self.keys(), options.pop("out", None)
+        chosen, each = common.choose(options, self.members.have_mass)
+        weaver, shares = self.members.split(ids)
+        parts = self.members.read(method, rest, each, [None if share is None else share[0] for share in shares])
+        batch = self.weave(common, chosen, options, weaver, parts, groups_of(parts), None, None)
+        return (batch if ids.ndim == 1 else batch[np.arange(ids.size).reshape(ids.shape)]).into(out)
+
+    def draw(self, str method, n, tuple rest not None, dict options not None, shares):
+        if options.get("among") is not None:
+            raise ArgumentError("among= holds the ids of one store, and a mixture has several: mix subsets instead")
+        members, common, out = self.members, self.common, options.pop("out", None)
+        n = n if type(n) is int and n > 0 else checks.count("n", n, 1)
+        # Asking for the fields is slow. Sources that give all their keys, and the same ones, show a new field anyway.
+        cdef bint takes_all = common.are_alike and ABOUT_KEYS.isdisjoint(options)
+        if takes_all:
+            chosen, each = common.all, [options] * len(members.sources)
+        else:
+            common = self.keys()
+            chosen, each = common.choose(options, members.have_mass)
+        if shares is None:
+            draw = partial(members.read, method, rest, each)
+            weaver, parts, odds, factors = draw_as_one_store(members, n, rest[0] if rest else None, options, draw)
+        else:
+            weaver = allotment.without_lot(shares, n) or allotment.by_lot(shares, n, members.random())
+            parts, odds, factors = members.read(method, rest, each, weaver.counts), shares, None
+        groups = groups_of(parts)
+        if takes_all and not all_have(parts, groups, len(chosen.paths) + len(FLAGS)):
+            now = self.keys()
+            if all([name in part for part in parts if part is not None for name in now.all.paths]):
+                common, chosen = now, now.all  # else a field came just after a source was read
+        batch = self.weave(common, chosen, options, weaver, parts, groups, odds, factors)
+        return batch if out is None else batch.into(out)
+
+    cdef weave(self, common, chosen, dict options, weaver, parts, groups, odds, factors):
+        try:
+            if common.recast:
+                parts = common.in_first_dtypes(parts, chosen)
+                groups = groups_of(parts)
+            batch = weaver.batch(parts, groups, chosen.paths, chosen.reward_keys, odds, factors, self.relabels)
+        except KeyError as error:
+            raise FieldError(f"a source gave a batch without {error}, which its fields promise") from None
+        except ValueError as error:
+            raise FieldError(str(error)) from None
+        if isinstance(batch.discount, dict) and isinstance(gamma := options.get("gamma"), Mapping):
+            batch.discount = {key: batch.discount[key] for key in gamma}
+        return batch
+
+
 def joined(list masses not None):
     cdef Whole whole = add_up(masses)
     return Mass(whole.total, whole.least, whole.drawable, whole.count, whole.exact)
 
 
-def draw_as_one_store(members, n, length, dict options not None, draw):
+cdef bint all_have(list parts, list groups, int64_t keys) except -1:
+    cdef Py_ssize_t index
+    for index in range(len(parts)):
+        if parts[index] is not None and count_keys(groups[index]) != keys:
+            return False
+    return True
+
+
+cdef int64_t count_keys(dict group) except -1:
+    cdef int64_t count = 0
+    for value in group.values():
+        count += count_keys(value) if type(value) is dict else 1
+    return count
+
+
+cdef tuple draw_as_one_store(members, n, length, dict options, draw):
     """`draw` reads the given number of rows from each source.
 
     Returns a weaver, each source's batch, and what its `probabilities` and its `weights` have to be multiplied by.
