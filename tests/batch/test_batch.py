@@ -43,6 +43,18 @@ def test_rows_are_those_that_the_store_gives(buffer, rows):
     assert_same_batch(buffer.get_sequences(ids, 3)[rows], buffer.get_sequences(ids[rows], 3))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "<i2", ">i4", "f4", "f8", "c16", "M8[s]", "U3"])
+@pytest.mark.parametrize("shape", [(6,), (6, 0), (6, 3), (6, 5, 7), (6, 20_000)])
+def test_rows_of_any_array_are_numpys(dtype, shape):
+    whole = (np.arange(np.prod(shape)).reshape(shape) % 97).astype(dtype)
+    for array in (whole, whole[::-1], np.asfortranarray(whole)):
+        for rows in (np.array([5, 0, 5]), np.array([-1, 2]), np.arange(6)[::2], np.int32([1]), np.arange(0)):
+            taken = Batch({"group": {"key": array}})[rows]["group/key"]
+            assert taken.dtype == array.dtype and np.array_equal(taken, array[rows])
+    with pytest.raises(IndexError):
+        Batch({"key": whole.reshape(6, -1) if whole.size else np.zeros(6)})[np.array([0, 6])]
+
+
 def test_rows_that_make_no_sense_are_refused(buffer):
     batch = buffer.get_sequences([0, 4], 3)
     with pytest.raises(ArgumentError, match=r"one value for each row, not the shape \(2, 3\)"):

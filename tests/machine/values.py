@@ -28,6 +28,7 @@ def schemas(codec):
                 "image": Field((10, 10, 3), "uint8", role="observation", stack_axis=-1, codec=codec),
                 "state": Field((3,), "float64", role="observation"),
                 "goal": Field((), "int16"),
+                "aim": Field((3,), "float64", role="observation"),
             },
             "memory": Field((2, 40), "float32", stack_axis=0, codec=codec),
             "large": Field((300,), "uint8"),

@@ -262,6 +262,27 @@ class TestKeys:
             store.add_field("value", Field((), "float32"), default=3)
         assert mixed.sample(2)["value"].tolist() == [3, 3] and mixed.sample(2)["obs"].dtype == np.int16
 
+    @pytest.mark.parametrize("shares", [None, [1, 1], [1, 0]])
+    def test_a_field_that_all_gain_between_two_draws_is_in_the_second(self, make, shares):
+        stores = [make(episodes) for episodes in EPISODES[:2]]
+        mixed = Mixture(stores, shares=shares)
+        assert "value" not in mixed.sample(8)
+        for store in stores:
+            store.add_field("value", Field((), "float32"), default=3)
+        stores[0].add_field("own", Field((), "float32"))
+        batch = mixed.sample(8)
+        assert batch["value"].tolist() == [3] * 8 and "own" not in batch
+
+    @pytest.mark.parametrize("width", [1, 3, 4, 8, 15, 16, 17, 32, 68, 128, 129, 1024])
+    def test_rows_of_every_width_are_woven_whole(self, tmp_path, width):
+        values = np.random.default_rng(0).integers(256, size=(2, 9, width), dtype=np.uint8)
+        flags = {"terminated": np.zeros(9, bool), "truncated": np.zeros(9, bool)}
+        with diskreplay.create(tmp_path / "a") as first, diskreplay.create(tmp_path / "b") as second:
+            first.extend({"value": values[0], **flags})
+            second.extend({"value": values[1], **flags})
+            batch = (mixed := Mixture([first, second])).sample(50)
+            assert np.array_equal(batch["value"], values[mixed.locate(batch.ids)])
+
     @pytest.mark.parametrize(
         ("fields", "cause"),
         [

@@ -11,10 +11,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import diskreplay
-from diskreplay.storage.system import linux, posix, posix_locks
+from diskreplay.storage.format.control import Word
+from diskreplay.storage.system import backend, linux, posix, posix_locks
+from diskreplay.storage.write import tail
 from tests.children import Child
 
 PACKAGE = Path(diskreplay.__file__).parent
@@ -78,8 +81,8 @@ with diskreplay.create(sys.argv[1], capacity=9, alpha=1) as buffer, diskreplay.o
 """
 
 
-def run_with(backend, *arguments):
-    environment = os.environ | {"DISKREPLAY_BACKEND": backend}
+def run_with(name, *arguments):
+    environment = os.environ | {"DISKREPLAY_BACKEND": name}
     return subprocess.run([sys.executable, "-c", *arguments], env=environment, capture_output=True, text=True)
 
 
@@ -88,6 +91,27 @@ def test_the_posix_back_end_works_without_what_only_linux_has_and_writes_the_sam
     assert (done.returncode, done.stdout, done.stderr) == (0, "2 False\n", "")
     with diskreplay.open(path) as buffer:
         assert buffer.restore("a").ids == range(1) and diskreplay.verify(path) == []
+
+
+def test_a_full_chunk_goes_to_the_disk_early_only_while_a_flush_is_busy(path, monkeypatch):
+    hinted, start_writing = [], backend.start_writing
+    monkeypatch.setattr(backend, "start_writing", lambda *given: (start_writing(*given), hinted.append(given[1])))
+    monkeypatch.setattr(tail, "USUAL_CHUNK", 3 << 20)
+    monkeypatch.setattr(tail, "STEPS_PER_STREAM", 1)
+    steps = {
+        "value": np.random.default_rng(0).random((64, 8192)),
+        "terminated": [False] * 64,
+        "truncated": [False] * 64,
+    }
+    with diskreplay.create(path) as buffer:
+        buffer._session.background.stop()
+        buffer.extend(steps)
+        assert hinted == []
+        buffer._session.writing.membership.control[Word.DURABLE_HEAD] = -1
+        buffer.extend(steps)
+        assert hinted and set(hinted) == {2 << 20}
+        assert np.array_equal(buffer.get(buffer.ids)["value"], np.tile(steps["value"], (2, 1)))
+    assert diskreplay.verify(path) == []
 
 
 def test_an_unknown_back_end_is_named():

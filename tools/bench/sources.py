@@ -15,7 +15,8 @@ from tools.bench.harness import Works, compare, show_figures, timed
 from tools.bench.speed import SMALL
 from tools.bench.targets import Target, show_targets
 
-ENVS, BATCH, CALLS, ROUNDS = 16, 256, 300, 9
+ENVS, BATCH = 16, 256
+CALLS, ROUNDS = 50, 61  # short rounds, so that neighbours meet the same noise
 LENGTHS = (1000, 50, 10_000)
 GOAL_SIZES = {"observation": 11, "achieved_goal": 3, "desired_goal": 3}
 GOAL_FIELDS = SMALL_FIELDS | {

@@ -1,5 +1,6 @@
 """Closing, reopening, copying the folder, clearing and flushing."""
 
+import copy
 import os
 import shutil
 
@@ -26,6 +27,8 @@ class Rules(Machine):
                     self.handles[0].flush()
                 with self.handles[0]._session.writing.membership.flusher.exclusive():
                     path = shutil.copytree(self.path, self.folder / str(len(os.listdir(self.folder))))
+                self.model = copy.deepcopy(self.model)  # snapshots stay with the old folder
+                self.leaves = self.model.leaves
             self.close_all()
             self.path = path
             self.open_all()
