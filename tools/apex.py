@@ -27,7 +27,7 @@ FIELDS = {
     "action": Field((), "int64"),
     "reward": Field((), "float32", role="reward"),
 }
-GAMMA, BATCH, SAMPLES_PER_INSERT = 0.99, 256, 32
+GAMMA, N_STEP, BATCH, SAMPLES_PER_INSERT = 0.99, 5, 256, 16
 LOSS_AT, RETURN_AT, MOST_UPDATES = 250, 750, 20_000
 EPISODES, BAR = 10, 475
 
@@ -108,7 +108,7 @@ def keep_acting(actor: Any, learner: Learner, over: threading.Event) -> None:
 def learn(cluster: LocalCluster, buffer: Any, learner: Learner) -> bool:
     held, is_back = None, False
     buffer.wait_for(2000)
-    with buffer.prefetch(BATCH, n_step=3, gamma=GAMMA) as batches:
+    with buffer.prefetch(BATCH, n_step=N_STEP, gamma=GAMMA) as batches:
         for update, batch in zip(range(1, MOST_UPDATES + 1), batches, strict=False):
             buffer.update_priorities(batch.ids, learner.update(batch.to_torch()), wait=False)
             if update == LOSS_AT:
@@ -120,7 +120,7 @@ def learn(cluster: LocalCluster, buffer: Any, learner: Learner) -> bool:
             elif update > RETURN_AT and held is not None and not is_back and (is_back := batch.source.any()):
                 assert np.array_equal(buffer.get(held.ids)["obs"], held["obs"]), "the shard came back without its data"
                 print(f"update {update:,}: its shard is back, with its data")
-            if update % 250 == 0:
+            if update % 100 == 0:
                 score = mean_return(learner.weights())
                 print(f"update {update:,}: return {score:.0f}, {len(buffer):,} transitions within reach", flush=True)
                 if is_back and score >= BAR:
