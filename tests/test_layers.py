@@ -69,6 +69,8 @@ def complaint(part, imported):
         return None if not path or path[-1] in PUBLIC else "is private"
     if DEPTH[target] <= DEPTH[part]:
         return "points upwards"
+    if path[:3] == ["storage", "read", "pool"]:  # `np.empty` would give the same, more slowly
+        return None
     is_shared = target in ("viewer", "inspection", "pickles") or (target == "formats" and len(path) == 1)
     if part in OUTSIDERS - {"__main__"} and path and not is_shared and path[-1] not in PUBLIC:
         return "is private"

@@ -10,6 +10,8 @@ from libc.string cimport memcpy
 
 from diskreplay.batch import Batch
 
+from diskreplay.storage.read.pool cimport new_array
+
 cnp.import_array()
 
 cdef enum:
@@ -107,7 +109,7 @@ cdef class Weaver:
                     break
                 memcpy(shape, array.shape, array.ndim * sizeof(cnp.npy_intp))
                 dtype, shape[0] = array.descr, self.size
-                result = cnp.PyArray_EMPTY(max(array.ndim, 1), shape, dtype.type_num, 0)
+                result = new_array(max(array.ndim, 1), shape, dtype)
                 width = cnp.PyArray_ITEMSIZE(array) * cnp.PyArray_MultiplyList(shape + 1, result.ndim - 1)
             if not (
                 array.ndim == result.ndim and array.shape[0] == count

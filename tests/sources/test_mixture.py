@@ -273,6 +273,21 @@ class TestKeys:
         batch = mixed.sample(8)
         assert batch["value"].tolist() == [3] * 8 and "own" not in batch
 
+    def test_a_source_may_give_arrays_in_either_byte_order(self, make):
+        class Swapped:
+            def __init__(self, store):
+                self.store = store
+
+            def __getattr__(self, name):
+                return getattr(self.store, name)
+
+            def sample(self, n):
+                return self.store.sample(n).map(lambda array: array.astype(array.dtype.newbyteorder()))
+
+        mixed = Mixture([Swapped(make(EPISODES[0])), make(EPISODES[1])], shares=[1, 1])
+        batch = mixed.sample(10)
+        assert batch["obs"].tolist() == mixed.get(batch.ids)["obs"].tolist()
+
     @pytest.mark.parametrize("width", [1, 3, 4, 8, 15, 16, 17, 32, 68, 128, 129, 1024])
     def test_rows_of_every_width_are_woven_whole(self, tmp_path, width):
         values = np.random.default_rng(0).integers(256, size=(2, 9, width), dtype=np.uint8)

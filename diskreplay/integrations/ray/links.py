@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -63,12 +64,13 @@ class Link:
         require_ray()
         if self._actor is None:
             self._actor = find_actor(self.name) or self.check_exists()
-        return self._actor.call.remote(method, self.roster.priority, *given)
+        # Ray passes bytes on as they are, and takes much longer over any other value.
+        return self._actor.call.remote(pickle.dumps((method, self.roster.priority, given), pickle.HIGHEST_PROTOCOL))
 
     def receive(self, sent: Any, timeout: float) -> Any:
         """The shard's own errors are raised as they are, and Ray's as a `RayError`."""
         require_ray()
-        value, error, self.priority = ray.get(sent, timeout=timeout)
+        value, error, self.priority = pickle.loads(ray.get(sent, timeout=timeout))
         self.is_missing = False
         self.roster.priority = max(self.roster.priority, self.priority)
         if error is not None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -11,25 +12,58 @@ from numpy.typing import NDArray
 
 from diskreplay import Batch, Field, Fields, leaves
 from diskreplay.integrations._values import flat
+from diskreplay.storage.read.pool import recycled
 
-_BLOCK_BYTES = 1 << 20
+Bytes = NDArray[np.uint8]
+
+_SMALLEST_FRAME = 64  # bytes that lie together; NumPy is slow over shorter runs
+_BLOCK_BYTES = 1 << 17  # so that a block is unpacked into memory that is still in the cache
 
 
 class Packed(NamedTuple):
-    """An array, compressed a block at a time."""
+    """An array, compressed a block at a time.
+
+    Next observations that are stacks go as their differences from the stacks under the key `earlier`, moved on by a
+    frame. Those are mostly zeros, which are quick to pack and to unpack.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     blocks: list[bytes]
+    earlier: str | None
+    stack_axis: int
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> Packed:
-        data = array.reshape(-1).view(np.uint8)
-        blocks = (data[start : start + _BLOCK_BYTES] for start in range(0, len(data), _BLOCK_BYTES))
-        return cls(array.shape, array.dtype, [lz4.block.compress(block) for block in blocks])
+    def of(cls, array: NDArray[Any], batch: Batch, earlier: str | None, stack_axis: int) -> Packed:
+        packed = cls(array.shape, array.dtype, [], earlier, stack_axis)
+        for block, before in packed._blocks_of(np.ascontiguousarray(array), batch):
+            packed.blocks.append(lz4.block.compress(block if before is None else _differences(block.copy(), before)))
+        return packed
 
-    def array(self) -> NDArray[Any]:
-        return np.frombuffer(b"".join(map(lz4.block.decompress, self.blocks)), self.dtype).reshape(self.shape)
+    def array(self, batch: Batch) -> NDArray[Any]:
+        array = recycled(self.shape, self.dtype)
+        for (block, before), packed in zip(self._blocks_of(array, batch), self.blocks, strict=True):
+            block.reshape(-1).data[:] = lz4.block.decompress(packed)
+            if before is not None:
+                _differences(block, before)
+        return array
+
+    def _blocks_of(self, array: NDArray[Any], batch: Batch) -> Iterator[tuple[Bytes, Bytes | None]]:
+        """Each with its part of the earlier stacks, if those are used. Both are then `[stacks, frames, bytes]`."""
+        data, before = array.reshape(-1).view(np.uint8), None
+        if self.earlier is not None:
+            form = math.prod(self.shape[: self.stack_axis]), self.shape[self.stack_axis], -1
+            data, before = data.reshape(form), batch[self.earlier].reshape(-1).view(np.uint8).reshape(form)
+        step = max(_BLOCK_BYTES // max(data[:1].size, 1), 1)
+        for start in range(0, len(data), step):
+            yield data[start : start + step], None if before is None else before[start : start + step]
+
+
+def _differences(stacks: Bytes, before: Bytes) -> Bytes:
+    """In place. Doing it again undoes it."""
+    stacks[:, :-1] ^= before[:, 1:]
+    stacks[:, -1] ^= before[:, -1]
+    return stacks
 
 
 class Files(NamedTuple):
@@ -38,7 +72,7 @@ class Files(NamedTuple):
     files: Any
     field: Field
 
-    def array(self) -> NDArray[np.uint8]:
+    def array(self, batch: Batch) -> NDArray[np.uint8]:
         import simplejpeg
 
         files, stack_axis = np.array(self.files, object), self.field.stack_axis
@@ -59,20 +93,23 @@ def read(call: Callable[..., Batch], fields: Fields | None, given: tuple[Any, ..
     decode = options.get("decode", True)
     batch = call(*given, **options | {"decode": decode and not np.size(given[0])})
     for leaf in leaves(fields) if fields and batch.ids.size else ():
-        for path in (leaf.path, leaf.next_path) if leaf.field.codec else ():
+        field = leaf.field
+        for path in (leaf.next_path, leaf.path) if field.codec else ():
             if path is None or (value := batch.get(name := "/".join(path))) is None:
                 continue
-            if leaf.field.codec == "jpeg":
-                batch[name] = Files(value, leaf.field) if decode else value
+            if field.codec == "jpeg":
+                batch[name] = Files(value, field) if decode else value
             elif isinstance(value, np.ndarray):
-                batch[name] = Packed.of(value)
+                axis = (field.stack_axis or 0) - len(field.shape)
+                follows = path == leaf.next_path and field.stack_axis is not None and value.size > 0
+                follows = follows and getattr(batch.get(leaf.name), "shape", None) == value.shape
+                follows = follows and value.strides[axis] >= _SMALLEST_FRAME
+                batch[name] = Packed.of(value, batch, leaf.name if follows else None, axis)
     return batch
 
 
 def unpack(batch: Batch) -> Batch:
-    for name, value in flat(batch).items():
-        if isinstance(value, Packed | Files):
-            batch["/".join(name)] = value.array()
-        elif isinstance(value, list):  # Ragged arrays arrive read-only, and would pin Ray's shared memory.
-            batch["/".join(name)] = Batch({"rows": value}).map(np.array)["rows"]
+    coded = {"/".join(path): value for path, value in flat(batch).items() if isinstance(value, Packed | Files)}
+    for name in sorted(coded, key=lambda name: getattr(coded[name], "earlier", None) is not None):
+        batch[name] = coded[name].array(batch)
     return batch

@@ -81,7 +81,7 @@ class Roster:
             new = []
             for index, (path, node) in enumerate(places, len(self.links)):
                 name = self.actor_name(index)
-                options = {"name": name, "namespace": NAMESPACE, "label_selector": node}
+                options = {"name": name, "namespace": NAMESPACE, "label_selector": node, "enable_task_events": False}
                 _started[name] = actors.options(num_cpus=0, max_restarts=-1, **options).remote(path, node)
                 undo.callback(_kill, name)
                 new.append(Link(self, index, path, node, _started[name]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -29,7 +30,10 @@ class Shard:
         self._is_open, self._is_member, self._is_closed, self._drawn = False, False, False, 0
         self._restarted = ray.get_runtime_context().was_current_actor_reconstructed
 
-    def call(self, method: str, priority: float, *given: Any) -> tuple[Any, Exception | None, float]:
+    def call(self, request: bytes) -> bytes:
+        return pickle.dumps(self._answer(*pickle.loads(request)), pickle.HIGHEST_PROTOCOL)
+
+    def _answer(self, method: str, priority: float, given: tuple[Any, ...]) -> tuple[Any, Exception | None, float]:
         """Every call and every answer also tells the default priority, so that all shards come to have the largest."""
         if self._is_closed:  # Ray reports this as its own error, so the caller looks whether the actor is still there.
             raise RuntimeError("the shard is shutting down")

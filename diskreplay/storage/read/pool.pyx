@@ -5,6 +5,8 @@ A block comes back when the last array that looks at it is gone, so the caller o
 
 import time
 
+import numpy as np
+
 cimport cython
 from cpython.ref cimport Py_INCREF, PyTypeObject
 from libc.stdint cimport int64_t, uintptr_t
@@ -53,8 +55,10 @@ cdef cnp.ndarray new_array(int axes, cnp.npy_intp* shape, cnp.dtype dtype):
     for axis in range(axes):
         size *= shape[axis]
     if not SMALLEST_BLOCK <= size < 1e15:
-        return cnp.PyArray_EMPTY(axes, shape, dtype.type_num, 0)
+        Py_INCREF(dtype)
+        return PyArray_NewFromDescr(&PyArray_Type, dtype, axes, shape, NULL, NULL, 0, None)
 
+    size = rounded_up(<int64_t>size)
     cdef Shelf shelf = shelves.get(size)
     if shelf is None:
         if len(shelves) >= SHELVES:
@@ -73,6 +77,20 @@ cdef cnp.ndarray new_array(int axes, cnp.npy_intp* shape, cnp.dtype dtype):
     )
     cnp.set_array_base(array, block)
     return array
+
+
+def recycled(shape, dtype):
+    """`np.empty`, for numbers."""
+    cdef cnp.ndarray lengths = np.array(shape, np.intp, ndmin=1)
+    return new_array(len(lengths), <cnp.npy_intp*>lengths.data, np.dtype(dtype))
+
+
+cdef int64_t rounded_up(int64_t size) noexcept:
+    """By up to a quarter, so that a mixture's parts, whose sizes vary, share blocks. What is not touched costs nothing."""
+    cdef int64_t step = SMALLEST_BLOCK // 4
+    while 8 * step < size:
+        step *= 2
+    return (size + step - 1) // step * step
 
 
 cdef discard(size):
