@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import itertools
 import math
 import numbers
 import os
@@ -21,13 +20,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from diskreplay import ArgumentError, Batch, Fields, Mass, NotFoundError, Positions, Summary, leaves
-from diskreplay.integrations._prefetching import Prefetcher
 from diskreplay.integrations._values import check_count, nested
 from diskreplay.integrations.ray import checkpoints, summaries
 from diskreplay.integrations.ray import ids as sharded_ids
 from diskreplay.integrations.ray.adding.writer import Writer
 from diskreplay.integrations.ray.checkpoints import ShardedCheckpoint
 from diskreplay.integrations.ray.ids import Ids
+from diskreplay.integrations.ray.lanes import Lanes
 from diskreplay.integrations.ray.pacing import Pacer
 from diskreplay.integrations.ray.reading import Reader, from_mixture, to_mixture, with_own_ids
 from diskreplay.integrations.ray.receipts import RECEIPT
@@ -211,7 +210,7 @@ class ShardedBuffer:
         return self._draw(self._caught_up(), "sample_sequences", (n, length), options)
 
     def prefetch(self, n: int, *, depth: int = 2, max_age: float = 1.0, **options: Any) -> Iterator[Batch]:
-        """Batches without end, which a thread draws while you train. `close` or drop the iterator to stop it.
+        """Batches without end, which two threads draw while you train. `close` or drop the iterator to stop it.
 
         Args:
             depth: How many batches are drawn ahead, and so do not reflect the latest priorities.
@@ -222,11 +221,15 @@ class ShardedBuffer:
         if options.get("out") is not None:
             raise ArgumentError("prefetch takes no out=: each batch would overwrite one that is still in use")
         self._caught_up()
-        reader = Reader(self._roster, self._random, self._reader.skips, _positive("max_age", max_age))
-        length = options.pop("length", None)
+        max_age, length = _positive("max_age", max_age), options.pop("length", None)
         method, given = ("sample", (n,)) if length is None else ("sample_sequences", (n, length))
-        batches = (self._draw(reader, method, given, dict(options)) for _ in itertools.count())
-        return Prefetcher(batches, lambda batch: lambda: batch, depth)
+
+        def batches() -> Iterator[Batch]:
+            reader = Reader(self._roster, self._random, self._reader.skips, max_age)
+            while True:
+                yield self._draw(reader, method, given, dict(options))
+
+        return Lanes(batches, depth)
 
     def get(self, ids: ArrayLike, **options: Any) -> Batch:
         """As `Buffer.get`."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from diskreplay.integrations.ray.gate import NO_LIMIT, Grant, Traffic
-from diskreplay.integrations.ray.links import ShardUnavailableError
+from diskreplay.integrations.ray.links import Link, Reply, ShardUnavailableError
 from diskreplay.integrations.ray.roster import Roster
 
 _ROUND_SECONDS = 0.02
@@ -52,15 +52,12 @@ class Pacer:
             self._round({})
 
     def _round(self, grants: dict[int, Grant]) -> None:
-        replies = {}
-        for link in self._roster.current():
-            with suppress(ShardUnavailableError):
-                grant = grants.get(link.index, Grant())
-                replies[link.index] = link.call("pace", grant, patient=False, timeout=_PATIENCE_SECONDS)
+        replies = {link.index: _send(link, grants.get(link.index, Grant())) for link in self._roster.current()}
         for index, reply in replies.items():
-            try:
-                new = reply.result()
-            except (ShardUnavailableError, OSError, ValueError):  # Its store is out of reach, or closed.
+            new = None
+            with suppress(ShardUnavailableError, OSError, ValueError):  # Its store is out of reach, or closed.
+                new = reply and reply.result()
+            if new is None:
                 if index in self._traffic:
                     self._traffic[index] = self._traffic[index]._replace(has_adders=False)
                 continue
@@ -88,6 +85,15 @@ class Pacer:
             )
             for index, traffic in self._traffic.items()
         }
+
+
+def _send(link: Link, grant: Grant) -> Reply | None:
+    """Nothing goes to a shard that is down, since waiting for it in every round would hold up the others' grants."""
+    with suppress(ShardUnavailableError):
+        link.look_for_return()
+        if not link.is_missing:
+            return link.call("pace", grant, patient=False, timeout=_PATIENCE_SECONDS)
+    return None
 
 
 def _limit(done: int, allowed: float, share: float) -> int:

@@ -2,6 +2,7 @@ import copy
 import os
 import pickle
 import signal
+import time
 from unittest import mock
 
 import numpy as np
@@ -10,7 +11,7 @@ import ray
 
 import diskreplay
 from diskreplay import ArgumentError, NotFoundError, StoreBusyError
-from diskreplay.integrations.ray import ShardUnavailableError, links
+from diskreplay.integrations.ray import ShardUnavailableError, links, pacing
 from tests.helpers import assert_same_batch
 from tests.integrations.ray.steps import step, steps, stored_numbers, until
 
@@ -127,6 +128,10 @@ def test_a_lost_node_is_named_or_skipped_and_comes_back(cluster, buffer):
         assert pickle.loads(pickle.dumps(caught.value)).shard == 2
         assert set(skipping.sample(99).source) == {0, 1} and skipping.missing == (2,) and len(skipping) == 10
         assert skipping.update_priorities(ids, np.ones(20)) == 10
+        start = time.monotonic()
+        skipping.limit_rate(2)
+        skipping.limit_rate(None)
+        assert time.monotonic() - start < pacing._PATIENCE_SECONDS, "the limit waited for the shard that is down"
 
         buffer.extend(steps(range(210, 215)), env=2)
         cluster.start_node("b")
