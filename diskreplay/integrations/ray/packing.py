@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -17,11 +17,10 @@ from diskreplay.storage.read.pool import recycled
 Bytes = NDArray[np.uint8]
 
 _SMALLEST_FRAME = 64  # bytes that lie together; NumPy is slow over shorter runs
-_BLOCK_BYTES = 1 << 17  # so that a block is unpacked into memory that is still in the cache
 
 
-class Packed(NamedTuple):
-    """An array, compressed a block at a time.
+class Form(NamedTuple):
+    """That of an array's rows. They travel as a list of `(form, compressed bytes)`, which a mixture can weave as it is.
 
     Next observations that are stacks go as their differences from the stacks under the key `earlier`, moved on by a
     frame. Those are mostly zeros, which are quick to pack and to unpack.
@@ -29,41 +28,38 @@ class Packed(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    blocks: list[bytes]
     earlier: str | None
-    stack_axis: int
+    stack_axis: int  # counted from the end
 
-    @classmethod
-    def of(cls, array: NDArray[Any], batch: Batch, earlier: str | None, stack_axis: int) -> Packed:
-        packed = cls(array.shape, array.dtype, [], earlier, stack_axis)
-        for block, before in packed._blocks_of(np.ascontiguousarray(array), batch):
-            packed.blocks.append(lz4.block.compress(block if before is None else _differences(block.copy(), before)))
-        return packed
+    def pack(self, array: NDArray[Any], batch: Batch) -> list[tuple[Form, bytes]]:
+        rows: Iterable[Bytes] = self._bytes_of(np.ascontiguousarray(array))
+        if self.earlier is not None:
+            scratch = np.empty_like((before := self._bytes_of(batch[self.earlier]))[0])
+            rows = (_differences(row, old, scratch) for row, old in zip(rows, before, strict=True))
+        return [(self, lz4.block.compress(row)) for row in rows]
 
-    def array(self, batch: Batch) -> NDArray[Any]:
-        array = recycled(self.shape, self.dtype)
-        for (block, before), packed in zip(self._blocks_of(array, batch), self.blocks, strict=True):
-            block.reshape(-1).data[:] = lz4.block.decompress(packed)
-            if before is not None:
-                _differences(block, before)
+    def unpack(self, rows: list[tuple[Form, bytes]], batch: Batch) -> NDArray[Any]:
+        array = recycled((len(rows), *self.shape), self.dtype)
+        before = None if self.earlier is None else self._bytes_of(batch[self.earlier])
+        for index, target in enumerate(self._bytes_of(array)):
+            row = np.ndarray(target.shape, np.uint8, lz4.block.decompress(rows[index][1]))
+            if before is None:
+                target[...] = row
+            else:
+                _differences(row, before[index], target)
         return array
 
-    def _blocks_of(self, array: NDArray[Any], batch: Batch) -> Iterator[tuple[Bytes, Bytes | None]]:
-        """Each with its part of the earlier stacks, if those are used. Both are then `[stacks, frames, bytes]`."""
-        data, before = array.reshape(-1).view(np.uint8), None
-        if self.earlier is not None:
-            form = math.prod(self.shape[: self.stack_axis]), self.shape[self.stack_axis], -1
-            data, before = data.reshape(form), batch[self.earlier].reshape(-1).view(np.uint8).reshape(form)
-        step = max(_BLOCK_BYTES // max(data[:1].size, 1), 1)
-        for start in range(0, len(data), step):
-            yield data[start : start + step], None if before is None else before[start : start + step]
+    def _bytes_of(self, array: NDArray[Any]) -> Bytes:
+        """As `[rows, stacks, frames, bytes]`."""
+        stacks, frames = math.prod(self.shape[: self.stack_axis]), self.shape[self.stack_axis] if self.shape else 1
+        return array.reshape(-1).view(np.uint8).reshape(len(array), stacks, frames, -1)
 
 
-def _differences(stacks: Bytes, before: Bytes) -> Bytes:
-    """In place. Doing it again undoes it."""
-    stacks[:, :-1] ^= before[:, 1:]
-    stacks[:, -1] ^= before[:, -1]
-    return stacks
+def _differences(stacks: Bytes, before: Bytes, out: Bytes) -> Bytes:
+    """Doing it again undoes it."""
+    np.bitwise_xor(stacks[:, :-1], before[:, 1:], out[:, :-1])
+    np.bitwise_xor(stacks[:, -1], before[:, -1], out[:, -1])
+    return out
 
 
 class Files(NamedTuple):
@@ -72,7 +68,7 @@ class Files(NamedTuple):
     files: Any
     field: Field
 
-    def array(self, batch: Batch) -> NDArray[np.uint8]:
+    def array(self) -> NDArray[np.uint8]:
         import simplejpeg
 
         files, stack_axis = np.array(self.files, object), self.field.stack_axis
@@ -99,17 +95,32 @@ def read(call: Callable[..., Batch], fields: Fields | None, given: tuple[Any, ..
                 continue
             if field.codec == "jpeg":
                 batch[name] = Files(value, field) if decode else value
-            elif isinstance(value, np.ndarray):
+            elif isinstance(value, np.ndarray) and value.size:
                 axis = (field.stack_axis or 0) - len(field.shape)
-                follows = path == leaf.next_path and field.stack_axis is not None and value.size > 0
+                follows = path == leaf.next_path and field.stack_axis is not None
                 follows = follows and getattr(batch.get(leaf.name), "shape", None) == value.shape
                 follows = follows and value.strides[axis] >= _SMALLEST_FRAME
-                batch[name] = Packed.of(value, batch, leaf.name if follows else None, axis)
+                batch[name] = Form(value.shape[1:], value.dtype, leaf.name if follows else None, axis).pack(
+                    value, batch
+                )
+    return batch
+
+
+def decode_files(batch: Batch) -> Batch:
+    """For each shard's batch."""
+    for path, value in flat(batch).items():
+        if isinstance(value, Files):
+            batch["/".join(path)] = value.array()
     return batch
 
 
 def unpack(batch: Batch) -> Batch:
-    coded = {"/".join(path): value for path, value in flat(batch).items() if isinstance(value, Packed | Files)}
-    for name in sorted(coded, key=lambda name: getattr(coded[name], "earlier", None) is not None):
-        batch[name] = coded[name].array(batch)
+    """For the batch that the shards' rows were woven into, so that each row is written only once."""
+    packed = {"/".join(path): value for path, value in flat(batch).items() if _is_packed(value)}
+    for name, rows in sorted(packed.items(), key=lambda item: item[1][0][0].earlier is not None):
+        batch[name] = rows[0][0].unpack(rows, batch)
     return batch
+
+
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and type(value[0]) is tuple and isinstance(value[0][0], Form)

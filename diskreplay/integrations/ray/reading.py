@@ -90,7 +90,9 @@ class Reader:
                     raise
 
     def draw(self, method: str, given: tuple[int, ...], options: dict[str, Any]) -> Batch:
-        return self.over_the_living(lambda mixture: with_own_ids(getattr(mixture, method)(*given, **options), mixture))
+        out = options.pop("out", None)
+        batch = self.over_the_living(lambda mixture: with_own_ids(getattr(mixture, method)(*given, **options), mixture))
+        return packing.unpack(batch).into(out)
 
     def count(self) -> int:
         self.roster.current(at_once=True)
@@ -217,7 +219,7 @@ class ShardSource:
 
     def _get(self, method: str, given: tuple[Any, ...], options: dict[str, Any]) -> Later:
         reply = self.link.call("get", method, given, options | self._among)
-        return Later(lambda: packing.unpack(reply.result()))
+        return Later(lambda: packing.unpack(packing.decode_files(reply.result())))
 
     def _draw(self, method: str, given: tuple[int, ...], options: dict[str, Any]) -> Later:
         condition = None if self._mass is None else self._mass[0]
@@ -231,7 +233,7 @@ class ShardSource:
                 reply = ask()
             if condition is not None:
                 self._remember(condition, answer[1])
-            return packing.unpack(answer[0])
+            return packing.decode_files(answer[0])
 
         first = ask()
         return Later(lambda: finish(first))

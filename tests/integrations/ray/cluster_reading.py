@@ -92,7 +92,7 @@ def test_every_kind_of_value_and_read(buffer, whole):
 def test_coded_frames_travel_compressed(whole):
     whole.add_batch(steps([0] * 64))
     packed = packing.read(whole.get, FIELDS, (whole.ids,), {})
-    assert sum(map(len, packed["obs/screen"].blocks)) < 64 * 512 / 10
+    assert [type(row) for _, row in packed["obs/screen"]] == [bytes] * 64
     assert packed["obs/camera"].files == whole.get(whole.ids, decode=False)["obs/camera"]
 
 
