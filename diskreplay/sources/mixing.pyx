@@ -62,6 +62,7 @@ cdef class Mixer:
         n = n if type(n) is int and n > 0 else checks.count("n", n, 1)
         # Asking for the fields is slow. Sources that give all their keys, and the same ones, show a new field anyway.
         cdef bint takes_all = common.are_alike and ABOUT_KEYS.isdisjoint(options)
+        takes_all = takes_all and type(options.get("gamma", 0.0)) is float  # a dict has to name each source's rewards
         if takes_all:
             chosen, each = common.all, [options] * len(members.sources)
         else:

@@ -273,6 +273,12 @@ class TestKeys:
         batch = mixed.sample(8)
         assert batch["value"].tolist() == [3] * 8 and "own" not in batch
 
+    def test_a_reward_that_one_source_gains_needs_no_gamma(self, make):
+        stores = [make(episodes) for episodes in EPISODES[:2]]
+        mixed = Mixture(stores, shares=[1, 1])
+        stores[0].add_field("bonus", Field((), "float32", role="reward"))
+        assert list(mixed.sample(8, n_step=3, gamma={"reward": 0.9}).discount) == ["reward"]
+
     def test_a_source_may_give_arrays_in_either_byte_order(self, make):
         class Swapped:
             def __init__(self, store):

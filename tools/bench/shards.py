@@ -24,7 +24,7 @@ from tools.bench.targets import Target, show_targets
 from tools.local_cluster import LocalCluster, run_isolated, why_not_isolated
 
 STORED, ALPHA, ROUNDS = 20_000, 0.6, 5
-CALLS = {32: 100, 512: 8}  # for each size of batch
+CALLS = {32: 60, 512: 24}  # for each size of batch; enough that starting to prefetch is a small part of a round
 BATCH, AHEAD = "batch of {} and its update, µs", "the same {}, drawn ahead, µs"
 PLAIN_ADD = "the same without a codec, µs"
 
@@ -136,10 +136,10 @@ def _costs(buffer: Any, paths: list[Path]) -> Mapping[str, float]:
 
     with diskreplay.open(paths[0], readonly=True) as store:
         read = partial(packing.read, store.sample, store.fields, (256,), {})
-        on_shard, size = cpu(read, 5) / 256, len(pickle.dumps(read())) / 256
+        on_shard, size = cpu(read, 20) / 256, len(pickle.dumps(read())) / 256
     return {
         "learner's CPU for one call to a shard, µs": cpu(buffer.mass, 300) / len(paths),
-        "learner's CPU for one Atari row, µs": cpu(partial(buffer.sample, 512), 5) / 512,
+        "learner's CPU for one Atari row, µs": cpu(partial(buffer.sample, 512), 20) / 512,
         "shard's CPU for one Atari row, µs": on_shard,
         "bytes sent for one Atari row": size,
     }

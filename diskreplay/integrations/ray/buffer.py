@@ -210,7 +210,7 @@ class ShardedBuffer:
         return self._draw(self._caught_up(), "sample_sequences", (n, length), options)
 
     def prefetch(self, n: int, *, depth: int = 2, max_age: float = 1.0, **options: Any) -> Iterator[Batch]:
-        """Batches without end, which two threads draw while you train. `close` or drop the iterator to stop it.
+        """Batches without end, which threads draw while you train. `close` or drop the iterator to stop it.
 
         Args:
             depth: How many batches are drawn ahead, and so do not reflect the latest priorities.
@@ -229,7 +229,7 @@ class ShardedBuffer:
             while True:
                 yield self._draw(reader, method, given, dict(options))
 
-        return Lanes(batches, depth)
+        return Lanes(batches, depth, is_repeatable=self._seed is not None)
 
     def get(self, ids: ArrayLike, **options: Any) -> Batch:
         """As `Buffer.get`."""

@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 
 
 class Lanes(Iterator[Batch]):
-    """Takes batches in turn from iterators that `start` makes. Together they are `depth` batches ahead."""
+    """Takes batches in turn from iterators that `start` makes. Together they are `depth` batches ahead.
 
-    def __init__(self, start: Callable[[], Iterator[Batch]], depth: int) -> None:
+    Two would take the shards' random numbers in an order that varies, so a repeatable run gets one.
+    """
+
+    def __init__(self, start: Callable[[], Iterator[Batch]], depth: int, is_repeatable: bool) -> None:
         check_count("depth", depth)
-        depths = [depth] if depth < 2 else [depth - depth // 2, depth // 2]
+        depths = [depth] if depth < 2 or is_repeatable else [depth - depth // 2, depth // 2]
         self._lanes = deque(Prefetcher(start(), lambda batch: lambda: batch, ahead) for ahead in depths)
 
     def __next__(self) -> Batch:

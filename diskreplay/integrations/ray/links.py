@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 import ray
+from ray import cloudpickle
 from ray.exceptions import GetTimeoutError, RayError
 
 from diskreplay import DiskReplayError
@@ -65,7 +66,7 @@ class Link:
         if self._actor is None:
             self._actor = find_actor(self.name) or self.check_exists()
         # Ray passes bytes on as they are, and takes much longer over any other value.
-        return self._actor.call.remote(pickle.dumps((method, self.roster.priority, given), pickle.HIGHEST_PROTOCOL))
+        return self._actor.call.remote(cloudpickle.dumps((method, self.roster.priority, given)))
 
     def receive(self, sent: Any, timeout: float) -> Any:
         """The shard's own errors are raised as they are, and Ray's as a `RayError`."""
@@ -94,7 +95,7 @@ class Link:
                 self.receive(probe, 0)
             except GetTimeoutError:
                 return
-            except RayError:
+            except (RayError, OSError, ValueError):  # It is still down, or its disk is out of reach.
                 pass
             self._probe = None
         if self.is_missing and time.monotonic() > self._probed + RETRY_SECONDS:

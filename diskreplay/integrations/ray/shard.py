@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import ray
+from ray import cloudpickle
 
 import diskreplay
 from diskreplay import Batch, Buffer, Checkpoint, Mass, NotFoundError, StoreBusyError
@@ -31,13 +32,15 @@ class Shard:
         self._restarted = ray.get_runtime_context().was_current_actor_reconstructed
 
     def call(self, request: bytes) -> bytes:
-        return pickle.dumps(self._answer(*pickle.loads(request)), pickle.HIGHEST_PROTOCOL)
+        answer: bytes = cloudpickle.dumps(self._answer(request))
+        return answer
 
-    def _answer(self, method: str, priority: float, given: tuple[Any, ...]) -> tuple[Any, Exception | None, float]:
+    def _answer(self, request: bytes) -> tuple[Any, Exception | None, float]:
         """Every call and every answer also tells the default priority, so that all shards come to have the largest."""
         if self._is_closed:  # Ray reports this as its own error, so the caller looks whether the actor is still there.
             raise RuntimeError("the shard is shutting down")
         try:
+            method, priority, given = pickle.loads(request)
             if self._restarted and not self._is_open and method != "create":
                 self._open(diskreplay.open(self._path))  # If this is the wrong disk, no empty store must appear on it.
                 self._is_member = True

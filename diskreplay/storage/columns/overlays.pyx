@@ -5,7 +5,7 @@ import numpy as np
 cimport numpy as cnp
 from cpython.ref cimport PyObject
 
-from diskreplay.storage.format.slots cimport HeaderWord, Slots
+from diskreplay.storage.format.slots cimport HeaderWord, Slots, current, mapped_slot, read_if_steady
 from diskreplay.storage.read.view cimport slots_of
 from diskreplay.storage.system.machine cimport prefetch
 from diskreplay.storage.system.mapping cimport Request, request, send
@@ -37,7 +37,7 @@ cdef void expect_updates(View view, const Place* places, int64_t count, int colu
         for index in range(found):
             prefetch(addresses[index])
         for index in range(found):
-            addresses[index] = (<Slots>files[index]).address(rows[index])
+            addresses[index] = <uint8_t*>mapped_slot(<Slots>files[index], current(<Slots>files[index], rows[index]))
         for index in range(found):
             prefetch(addresses[index])
             prefetch(addresses[index] + min(size - 1, 64))
@@ -49,12 +49,14 @@ cdef void expect_updates(View view, const Place* places, int64_t count, int colu
 
 cdef int apply_updates(View view, const Place* places, int64_t count, int column, uint8_t* target) except -1 nogil:
     """Put each place's updated value, if it has one, over the value that is in the target."""
-    cdef int64_t index, size = view.layout.columns[column].size
+    cdef int64_t index, row, size = view.layout.columns[column].size
     cdef PyObject* slots
     for index in range(count):
         slots = NULL if places[index].row == NULL else slots_of(view, places[index].chunk, column)
         if slots != NULL:
-            (<Slots>slots).read(places[index].id - view.firsts[places[index].chunk], target + index * size)
+            row = places[index].id - view.firsts[places[index].chunk]
+            if not read_if_steady(<Slots>slots, row, current(<Slots>slots, row), target + index * size):
+                (<Slots>slots).read(row, target + index * size)
     return 0
 
 

@@ -120,6 +120,7 @@ class ColumnReader:
             elif file.column is not None and file.column < len(leaves):
                 by_chunk[file.serial][file.column] = self._slots.get(file) or self._open(file, view)
                 view.has_updates = True
+                view.updated_columns |= 1 << file.column % 64
                 view.has_new_rewards |= leaves[file.column].field.role == "reward"
         for chunk in view.chunks:
             chunk.set_slots(by_chunk[chunk.files.serial], len(leaves))

@@ -10,15 +10,13 @@ cimport cython
 from libc.string cimport memcpy
 
 from diskreplay.storage.format.checksum cimport hash_bytes, mix
-from diskreplay.storage.system.machine cimport copy_small, fence, load, load32, store, store32
+from diskreplay.storage.system.machine cimport fence, load, store, store32
 from diskreplay.storage.system.mapping cimport Mapping
 from diskreplay.storage.system.workers cimport need_to_be_alone
 
 cnp.import_array()
 
 cdef enum:
-    HEADER = 64
-    VALUE_OFFSET = 20
     ATTEMPTS = 100_000  # a read is repeated only if the row was updated during it
 
 HEADER_BYTES = HEADER
@@ -90,36 +88,22 @@ cdef class Slots:
                 self.measure()
         if not 0 < number <= self.room:
             self.damaged()
-        return <Slot*>(<uint8_t*>self.header + HEADER + (number - 1) * self.slot_size)
-
-    cdef uint32_t current(self, int64_t row) noexcept nogil:
-        return load32(&self.table[row]) if row < self.rows else 0
-
-    cdef const uint8_t* address(self, int64_t row) noexcept nogil:
-        """Where the row's slot probably is, for fetching it ahead."""
-        cdef int64_t number = self.current(row)
-        return <uint8_t*>self.header + HEADER + (number - 1) * self.slot_size if 0 < number <= self.room else NULL
+        return mapped_slot(self, number)
 
     cdef bint read(self, int64_t row, uint8_t* target) except -1 nogil:
         """Returns False, with the target as it was, if the row has not been updated."""
-        cdef int64_t version
         cdef uint32_t number
-        cdef Slot* slot
         cdef int attempt
         if is_outgrown(self, row):
             with gil:
                 self.measure()
         for attempt in range(ATTEMPTS):
-            number = self.current(row)
+            number = current(self, row)
             if number == 0:
                 return False
-            slot = self.slot(number)
-            version = load(&slot.version)
-            if version > 0 and slot.row == row:
-                copy_small(target, <uint8_t*>slot + VALUE_OFFSET, self.value_size)
-                fence()
-                if self.current(row) == number and load(&slot.version) == version:
-                    return True
+            self.slot(number)  # which maps the file again if it has grown
+            if read_if_steady(self, row, number, target):
+                return True
         return self.damaged()
 
     def damaged_rows(self):
@@ -137,7 +121,7 @@ cdef class Slots:
         if is_outgrown(self, row):
             self.measure()
         while True:
-            number = self.current(row)
+            number = current(self, row)
             if number > self.room:
                 self.measure()
             if not 0 < number <= self.room:
@@ -146,12 +130,12 @@ cdef class Slots:
             version = load(&slot.version)
             matches = slot.row == row and matches_checksum(slot, self.value_size)
             fence()
-            if matches or (self.current(row) == number and load(&slot.version) == version):
+            if matches or (current(self, row) == number and load(&slot.version) == version):
                 return matches
 
     cdef bint needs_new_slot(self, int64_t row) except -1:
         """Whether writing this row leaves no slot free."""
-        cdef uint32_t number = self.current(row)
+        cdef uint32_t number = current(self, row)
         if number == 0:
             return True
         cdef Slot* slot = self.slot(number)
@@ -159,7 +143,7 @@ cdef class Slots:
 
     cdef int write(self, int64_t row, const uint8_t* value) except -1:
         """The lock for changes must be held, and both files must have room. A kill at any point only wastes a slot."""
-        cdef uint32_t old = self.current(row), fallback = 0, freed = 0
+        cdef uint32_t old = current(self, row), fallback = 0, freed = 0
         cdef Slot* slot
         if row >= self.rows:
             self.damaged()

@@ -16,7 +16,7 @@ from diskreplay.storage.format.layout cimport BLOB, CODED, IMAGES, INLINE, RAW, 
 from diskreplay.storage.read.frames cimport nothing_decoded, read_blob, read_frames
 from diskreplay.storage.read.images cimport decode_images, read_files
 from diskreplay.storage.read.pool cimport new_array
-from diskreplay.storage.read.view cimport Mapped, Place, prefetch_value
+from diskreplay.storage.read.view cimport Mapped, Place, may_be_updated, prefetch_value
 from diskreplay.storage.system.machine cimport copy_small, prefetch, read32
 from diskreplay.storage.system.mapping cimport Request, request, send
 
@@ -79,7 +79,7 @@ cdef class Selection:
         """Updated values are found by id, so they can be on their way together with the rows."""
         cdef int index
         for index in range(self.count if view.has_updates else 0):
-            if not self.layout.columns[self.columns[index]].observed:
+            if may_be_updated(view, self.columns[index]):
                 expect_updates(view, starts.at + start, stop - start, self.columns[index])
 
     cdef int copy(self, View view, Places starts, Places ends, int64_t start, int64_t stop) except -1 nogil:
@@ -108,7 +108,7 @@ cdef class Selection:
         cdef int index
         for index in range(self.count if view.has_updates else 0):
             column, array = &self.layout.columns[self.columns[index]], self.targets[self.columns[index]].arrays[0]
-            if not column.observed and array != NULL:
+            if may_be_updated(view, self.columns[index]) and array != NULL:
                 apply_updates(view, starts.at + start, stop - start, self.columns[index], array + start * column.size)
         return 0
 

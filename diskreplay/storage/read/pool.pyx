@@ -86,7 +86,7 @@ def recycled(shape, dtype):
 
 
 cdef int64_t rounded_up(int64_t size) noexcept:
-    """By up to a quarter, so that a mixture's parts, whose sizes vary, share blocks. What is not touched costs nothing."""
+    """By up to a quarter, so that a mixture's parts, whose sizes vary, share blocks."""
     cdef int64_t step = SMALLEST_BLOCK // 4
     while 8 * step < size:
         step *= 2

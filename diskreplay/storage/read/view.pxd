@@ -1,7 +1,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.ref cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from diskreplay.storage.format.layout cimport FIRST, Column, Layout, Row
 from diskreplay.storage.system.machine cimport prefetch, read32
@@ -56,6 +56,7 @@ cdef class View:
     # What lies beside the chunks. A ColumnReader sets these.
     cdef public object episodes
     cdef public bint has_marks, has_discards, has_ends, has_updates, has_new_rewards
+    cdef public uint64_t updated_columns  # a bit for each, modulo 64
     cdef uint8_t* extended_row
 
     cdef int64_t chunk_of(self, int64_t id) noexcept nogil
@@ -95,6 +96,10 @@ cdef inline uint32_t flags_of(View view, const Place* place) noexcept nogil:
 
 cdef inline PyObject* slots_of(View view, int64_t chunk, int column) noexcept nogil:
     return NULL if view.mapped[chunk].slots == NULL else view.mapped[chunk].slots[column]
+
+
+cdef inline bint may_be_updated(View view, int column) noexcept nogil:
+    return view.updated_columns >> column % 64 & 1
 
 
 cdef inline const uint8_t* rewards_of(View view, const Place* place) except NULL nogil:

@@ -29,6 +29,7 @@ class View:
     has_discards: bool
     has_ends: bool
     has_updates: bool
+    updated_columns: int
     has_new_rewards: bool
     def __init__(self, layout: Layout, chunks: list[Chunk], firsts: list[int], first: int, head: int) -> None: ...
     def chunks_between(self, low: int, high: int) -> range: ...

@@ -1,5 +1,6 @@
 from collections import Counter
 from dataclasses import asdict
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -114,6 +115,14 @@ def test_it_is_a_source(buffer, whole):
     goals = {"achieved": "obs/number", "desired": "reward", "strategy": "final", "ratio": 1}
     batch = Hindsight(buffer, lambda reached, goal, steps: goal, **goals).sample(20)
     assert np.array_equal(batch["reward"], batch["obs/number"] // 5 * 5 + 5)
+
+
+def test_options_may_be_of_types_that_only_the_caller_has(buffer):
+    class Key(str):
+        pass
+
+    fill(buffer)
+    assert "reward" in buffer.sample(9, fields=[Key("reward")], gamma=MappingProxyType({"reward": 0.5}))
 
 
 def test_mistakes_are_named(buffer):
