@@ -13,6 +13,7 @@ from diskreplay.storage.format.layout cimport (
     ENDED, FIRST, INLINE, JUMP_BYTES, MARK_CUT, MARK_DISCARDED, MASS_OFFSET, MORE, RAW, TERMINATED, TRUNCATED,
     WITH_ADDED, Column, Layout, Ref, Row, read_ref, read_reward,
 )
+from diskreplay.storage.system.machine cimport prefetch
 from diskreplay.storage.system.mapping cimport Request, request, send
 from diskreplay.storage.read.checking cimport Checker, matches_checksum, start_checking, stop_checking
 from diskreplay.storage.read.pool cimport new_vector
@@ -129,6 +130,16 @@ def sound_rows(View view not None, int64_t start, int64_t end, bint stop_early=F
     return sound
 
 
+cdef inline void expect_earlier(View view, const Place* place) noexcept nogil:
+    """Streams mostly take turns in a fixed order, so a walk back can start fetching the row of eight steps before."""
+    cdef int64_t id = place.id - 8 * <int64_t>(<Row*>place.row).back, chunk
+    if id >= view.first:
+        chunk = view.chunk_of(id)
+        if id - view.firsts[chunk] < view.mapped[chunk].row_count:
+            prefetch(view.mapped[chunk].rows + (id - view.firsts[chunk]) * view.layout.row_size)
+            prefetch(view.mapped[chunk].rows + (id - view.firsts[chunk] + 1) * view.layout.row_size - 1)
+
+
 def totals(View view not None, int64_t start, int64_t end, cnp.ndarray hidden=None):
     """Counts of these rows' episodes, and the sums, return sums, least and greatest returns of each reward number.
 
@@ -172,6 +183,7 @@ def totals(View view not None, int64_t start, int64_t end, cnp.ndarray hidden=No
                 if flags_of(view, &place) & ENDED:
                     view.damaged(&place, False)
                 length += 1
+                expect_earlier(view, &place)
                 note_walked(view, length)
                 rewards = rewards_of(view, &place)
                 for number in range(numbers):

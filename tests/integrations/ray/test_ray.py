@@ -1,6 +1,7 @@
 """Ray starts only where it can reach no network, so the tests that need it run in a pytest of their own, in there."""
 
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,8 @@ def isolated():
 def test_on_a_cluster(isolated, tmp_path, files):
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}"]
     result = isolated("-m", "pytest", *options, *map(str, files))
-    assert result.returncode == 0 and " passed" in result.stdout and "skipped" not in result.stdout, result.stdout
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"\d+ passed", result.stdout) and not re.search(r"\d+ skipped", result.stdout), result.stdout
 
 
 def test_the_namespace_has_only_loopback(isolated):
