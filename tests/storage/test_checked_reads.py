@@ -87,6 +87,22 @@ def test_no_flipped_bit_of_a_chunk_reaches_a_batch(path, kind):
             assert times_noticed(buffer, [(file, at) for at in places]) > len(places) // 2
 
 
+@pytest.mark.parametrize("codec", [None, "lz4"])
+@pytest.mark.parametrize(("depth", "size"), [(4, 7), (4, 64), (5, 45), (9, 77)])
+def test_frames_that_are_hashed_four_at_a_time(path, codec, depth, size):
+    played = np.random.default_rng(0).integers(256, size=(depth + 3, size), dtype=np.uint8)
+    stacks = np.stack([played[time : time + depth] for time in range(4)])
+    field = Field((depth, size), "uint8", role="observation", stack_axis=0, codec=codec)
+    with diskreplay.create(path, fields={"obs": field}) as buffer:
+        buffer.extend({"obs": stacks[:3], "next_obs": stacks[1:], "terminated": [False] * 3, "truncated": [False] * 3})
+    data = path / "chunks" / "00000001.data"
+    places = [(data, data.read_bytes().index(frame.tobytes()) + at) for frame in played for at in range(size)]
+    with diskreplay.open(path, readonly=True, check=True) as buffer:
+        batch = buffer.get([2, 0, 1])
+        assert np.array_equal(batch["obs"], stacks[[2, 0, 1]]) and np.array_equal(batch["next_obs"], stacks[[3, 1, 2]])
+        assert times_noticed(buffer, places, [lambda buffer: buffer.get([2, 0])]) == len(places)
+
+
 def test_no_flipped_bit_of_an_updated_value_reaches_a_batch(path):
     with diskreplay.create(path, fields=SCALARS) as buffer:
         buffer.extend(run_of(0, 9, 1, "terminated"))

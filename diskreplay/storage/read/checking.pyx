@@ -10,11 +10,13 @@ from libc.string cimport memcpy, memmove
 from diskreplay.storage.format.checksum cimport hash_and_copy, hash_bytes, mix, row_checksum
 from diskreplay.storage.format.layout cimport BLOB, ENDED, IMAGES, INLINE, RAW, Column, Ref, Row, read_ref
 from diskreplay.storage.format.slots cimport Slots
+from diskreplay.storage.format.wide_checksum cimport hash_four
 from diskreplay.storage.read.frames cimport check_bounds, frame_offset, frames_moved, read_blob, read_frames
 from diskreplay.storage.read.images cimport hash_files
 from diskreplay.storage.read.view cimport (
     Chunk, Mapped, Places, begins_episode, flags_of, forward, previous_in_episode, slots_of,
 )
+from diskreplay.storage.system.machine cimport multiplies_vectors
 
 cnp.import_array()
 
@@ -171,7 +173,6 @@ cdef uint64_t hash_frames(
     cdef Ref ref = read_ref(place.row, column, following)
     cdef int64_t frame, size = column.frame_size, moved = frames_moved(&last.value, chunk, column, ref)
     cdef int64_t kept = 0 if moved < 0 else column.frames - moved
-    cdef const uint8_t* source
     cdef uint64_t value = 0
     if last.frame_hashes == NULL:
         last.frame_hashes = <uint64_t*>allocate(column.frames * sizeof(uint64_t))
@@ -186,17 +187,33 @@ cdef uint64_t hash_frames(
                 last.scratch = <uint8_t*>allocate(2 * column.size)
             copy = last.scratch + (column.size if last.value.frames == last.scratch else 0)
         read_frames(view, place, column, following, copy, &last.value)
+    hash_from(kept, last.frame_hashes, chunk, column, ref, copy)
     for frame in range(column.frames):
-        if column.kind == RAW:
-            source = chunk.data + frame_offset(column, ref, frame)
-            if frame >= kept:
-                last.frame_hashes[frame] = hash_and_copy(source, size, NULL if copy == NULL else copy + frame * size)
-            elif copy != NULL:
-                memcpy(copy + frame * size, source, size)
-        elif frame >= kept:
-            last.frame_hashes[frame] = hash_bytes(copy + frame * size, size)
         value = mix(value, last.frame_hashes[frame])
     return value
+
+
+cdef inline void hash_from(
+    int64_t frame, uint64_t* hashes, const Mapped* chunk, const Column* column, Ref ref, uint8_t* copy
+) noexcept nogil:
+    """Hash a value's frames from this one on. Coded frames are in `copy` already; raw ones are all written to it."""
+    cdef int64_t index, count, size = column.frame_size
+    cdef bint copies = column.kind == RAW and copy != NULL
+    cdef const uint8_t* sources[4]
+    for index in range(frame if copies else 0):
+        memcpy(copy + index * size, chunk.data + frame_offset(column, ref, index), size)
+    while frame < column.frames:
+        count = 4 if column.frames - frame >= 4 and multiplies_vectors() else 1
+        for index in range(count):
+            if column.kind == RAW:
+                sources[index] = chunk.data + frame_offset(column, ref, frame + index)
+            else:
+                sources[index] = copy + (frame + index) * size
+        if count == 4:
+            hash_four(sources, size, copy + frame * size if copies else NULL, hashes + frame)
+        else:
+            hashes[frame] = hash_and_copy(sources[0], size, copy + frame * size if copies else NULL)
+        frame += count
 
 
 cdef void* allocate(int64_t size) except NULL nogil:

@@ -16,6 +16,13 @@ cdef extern from * nogil:
     /* Without the asm, GCC deletes calls to a function that only prefetches. */
     #define dr_prefetch(at) do { __builtin_prefetch(at); __asm__ volatile(""); } while (0)
     #define dr_high_product(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
+    #if defined(__x86_64__) && defined(__linux__)
+    #define DR_WITH_VECTORS __attribute__((target("avx512dq,avx512vl")))
+    #define dr_multiplies_vectors() (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    #else
+    #define DR_WITH_VECTORS
+    #define dr_multiplies_vectors() 0
+    #endif
     """
     int64_t load "dr_load"(int64_t* at)
     void store "dr_store"(int64_t* at, int64_t value)
@@ -27,6 +34,7 @@ cdef extern from * nogil:
     uint64_t high_product "dr_high_product"(uint64_t a, uint64_t b)
     void prefetch "dr_prefetch"(const void* at)
     int trailing_zeros "__builtin_ctzll"(uint64_t word)
+    bint multiplies_vectors "dr_multiplies_vectors"()  # whether a function marked DR_WITH_VECTORS can run here
 
 
 cdef inline uint32_t read32(const uint8_t* at) noexcept nogil:
