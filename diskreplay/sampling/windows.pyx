@@ -14,7 +14,9 @@ from libc.string cimport memcpy, memset
 
 from diskreplay.errors import ArgumentError, FieldError
 
-from diskreplay.storage.format.layout cimport ENDED, RAW, TERMINATED, TRUNCATED, Column, Layout, Reward, Row, read_reward
+from diskreplay.storage.format.layout cimport (
+    ENDED, FIRST, RAW, TERMINATED, TRUNCATED, Column, Layout, Reward, Row, read_reward,
+)
 from diskreplay.storage.system.machine cimport prefetch
 from diskreplay.storage.system.mapping cimport Request, send
 from diskreplay.storage.read.pool cimport new_vector, shaped_like
@@ -45,6 +47,7 @@ cdef struct Walk:
     Place* ends
     int64_t* steps
     bint to_end
+    bint is_plain  # one reward number, in cached rows that nothing beside the chunks overrules
 
 
 cdef Places copy_of(Places places):
@@ -96,8 +99,9 @@ cdef class Windows:
         cdef Walk walk = Walk(
             self.view.layout.rewards, self.view.layout.reward_count, self.view.layout.row_size, <double*>self.sums.data,
             <double*>self.powers.data, <double*>self.gammas.data, self.known, self.fields, self.ends.at,
-            <int64_t*>self.steps.data, self.to_end,
+            <int64_t*>self.steps.data, self.to_end, False,
         )
+        walk.is_plain = walk.numbers == 1 and not (self.view.cold or self.view.has_ends or self.view.has_new_rewards)
         cdef Cursor* cursors = <Cursor*>malloc((stop - start + 1) * sizeof(Cursor))
         if cursors == NULL:
             raise MemoryError
@@ -169,7 +173,29 @@ cdef inline bint begin(View view, const Walk* walk, Cursor* cursor) except -1 no
     rewards = rewards_of(view, &cursor.place)
     for number in range(walk.numbers):
         sums[number] = read_reward(rewards, &walk.parts[number])
+    if walk.is_plain and (<Row*>cursor.place.row).forward == 1:
+        run_along(view, walk, cursor)
     return go_on(view, walk, cursor)
+
+
+cdef inline void run_along(View view, const Walk* walk, Cursor* cursor) noexcept nogil:
+    """A shortcut for the second step on, while rows are adjacent. It leaves anything unusual to `go_on`."""
+    cdef uint8_t* row = cursor.place.row
+    cdef int64_t taken = 1, chunk = cursor.place.chunk
+    cdef int64_t end = min(view.head, view.firsts[chunk + 1], view.firsts[chunk] + view.mapped[chunk].row_count)
+    cdef int64_t most = min(cursor.limit, walk.known, end - cursor.start)
+    cdef double total = walk.sums[cursor.row], further
+    cdef const double* powers = walk.powers + walk.parts.field
+    cdef const Row* following
+    while taken < most and (<Row*>row).forward == 1 and not (<Row*>row).marks & ENDED:
+        following = <Row*>(row + walk.row_size)
+        further = total + read_reward(<uint8_t*>following, walk.parts) * powers[taken * walk.fields]
+        if following.back != 1 or following.marks & FIRST or not isfinite(further):
+            break
+        row, total, taken = <uint8_t*>following, further, taken + 1
+    walk.sums[cursor.row], cursor.taken = total, taken
+    cursor.place.id, cursor.place.row = cursor.start + taken - 1, row
+    note_end(walk, cursor)
 
 
 cdef inline bint go_on(View view, const Walk* walk, Cursor* cursor) except -1 nogil:
