@@ -113,6 +113,8 @@ cdef class Windows:
                 if observation != NULL and (row - start) % GROUP == GROUP - 1:
                     for index in range(row + 1 - GROUP, row + 1):
                         prefetch_value(self.view, &self.starts.at[index], observation, False)
+                    for index in range(row + 1 - GROUP, row + 1):
+                        prefetch_value(self.view, &self.ends.at[index], observation, True)
             while active:
                 expect_next(self.view, cursors, active)
                 count, active = active, 0
