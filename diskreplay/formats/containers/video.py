@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
@@ -86,6 +87,9 @@ class VideoWriter(ExitStack):
         self._stream = self._container.add_stream(codec, fps, options=dict(options))
         self._stream.height, self._stream.width = size
         self._stream.pix_fmt = "yuv420p"
+        # Under root, the AV1 encoder gives real-time priority, for good, to the thread that opens it.
+        with ThreadPoolExecutor(1) as opener:
+            opener.submit(self._container.start_encoding).result()
         # A filter reuses its frames. A new one each time would fragment glibc's heap, by as much as the video unpacked.
         graph = self._converter = import_extra("av.filter", "video").Graph()
         source = graph.add_buffer(width=size[1], height=size[0], format="rgb24", time_base=self._period)

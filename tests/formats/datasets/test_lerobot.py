@@ -311,6 +311,14 @@ def test_av1_follows_sudden_changes(path, capfd):
     assert np.abs(everything(imported(dataset)[1])["camera"].astype(int) - frames).mean((1, 2, 3)).max() < 4
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_getscheduler"), reason="only Linux tells a thread's policy")
+def test_av1_leaves_the_callers_scheduling_alone(path):
+    with diskreplay.create(path, fields={"camera": Field((64, 64, 3), "uint8")}) as buffer:
+        buffer.add({"camera": np.zeros((64, 64, 3), np.uint8), "terminated": True, "truncated": False})
+    exported(path, video="av1")
+    assert os.sched_getscheduler(0) != os.SCHED_FIFO
+
+
 def test_video_files_stay_short(robot, monkeypatch, capfd):
     monkeypatch.setattr(output, "LONGEST_VIDEO_SECONDS", 1)
     dataset = robot.with_name("set")
