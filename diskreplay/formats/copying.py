@@ -136,10 +136,11 @@ class _Part:
                 yield conversion.apply(block)
 
     def defaults(self) -> dict[Key, Any]:
-        """Of the added fields that stay as they are but for their names, and so can be added to the copy too."""
+        """Of the added fields that keep their role, and so can be added to the copy too."""
         stored, targets = self.reader.snapshot.defaults, self.conversion.targets
-        kept = (leaf for leaf in self.reader.leaves if leaf.name in stored and leaf.field == targets[leaf.path].field)
-        defaults = {targets[leaf.path].path: stored[leaf.name] for leaf in kept}
+        added = (leaf for leaf in self.reader.leaves if leaf.name in stored)
+        kept = (leaf for leaf in added if leaf.field.role == targets[leaf.path].field.role)
+        defaults = {targets[leaf.path].path: self.conversion.cast(leaf.path, stored[leaf.name]) for leaf in kept}
         # A store cannot begin without fields, and an added one is in no group.
         return {key: value for key, value in defaults.items() if len(key) == 1 and len(defaults) < len(targets)}
 
@@ -149,6 +150,9 @@ class _Part:
         notes.count(what, self.reader.counts.start_evicted)
         notes.count(f"Checkpoints that stay behind in {store.path}", len(store.checkpoints()))
         notes.count("Discarded episodes that stay behind", sum(1 for _ in store.episodes(discarded=True)))
+        for leaf in self.reader.leaves:
+            if leaf.name in store.defaults and self.conversion.targets[leaf.path].path not in self.defaults():
+                notes.add(f"{leaf.name!r} has no default in the copy, so every new step must give it.")
         for key in self.conversion.with_role_changed(to_observation=True):
             notes.add(f"{'/'.join(key)!r} has no final value, so in an episode's last step its next value repeats it.")
         for key in self.conversion.with_role_changed(to_observation=False):

@@ -20,6 +20,7 @@ from diskreplay.formats.staging import workshop_for
 from diskreplay.formats.values import differ, lookup
 
 _RECORD = "imported_datasets"
+_ORIGIN = "imported_from"  # the label that has the dataset's path where `source` was taken
 _SAMPLES = 32
 _SAMPLE_BYTES = 16 << 10
 
@@ -68,6 +69,9 @@ def _check_fields(buffer: Buffer, stores: dict[Path, Path]) -> None:
 
 
 def _append(run: ImportRun, buffer: Buffer, mark: str, source: Path, store: Path) -> None:
+    with diskreplay.open(store) as staged:
+        for id in [one.first_id for one in staged.episodes() if one.labels.get("source") != str(source)]:
+            staged.label(id, **{_ORIGIN: str(source)})
     recorded = buffer.metadata.get(_RECORD, [])
     buffer.update_metadata({_RECORD: [*recorded, {"unfinished": str(source), "first_id": buffer.ids.stop}]})
     for note in copy_stores([store], buffer.path, append=True).notes:
@@ -81,7 +85,7 @@ def _discard_unfinished(run: ImportRun, buffer: Buffer) -> None:
     if not isinstance(begun, dict):
         return
     later = itertools.takewhile(lambda one: one.first_id >= begun["first_id"], buffer.episodes(reverse=True))
-    ids = [one.first_id for one in later if one.labels.get("source") == begun["unfinished"]]
+    ids = [one.first_id for one in later if begun["unfinished"] in map(one.labels.get, ("source", _ORIGIN))]
     run.notes.count(
         f"Episodes that were discarded, as an import of {begun['unfinished']} had stopped", buffer.discard(ids)
     )

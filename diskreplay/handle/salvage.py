@@ -105,7 +105,8 @@ def _copy_sound(store: StoreFolder, path: Path, progress: Progress | None) -> Re
     if metadata is None:
         notes.append("the metadata was lost")
 
-    fields = nest({leaf.path: leaf.field for leaf in settings.leaves()}) or None
+    layout = store.layout
+    fields = nest({leaf.path: leaf.field for leaf in layout.leaves[: layout.count]}) or None
     dropped: list[range] = []
     with create(
         path,
@@ -115,6 +116,8 @@ def _copy_sound(store: StoreFolder, path: Path, progress: Progress | None) -> Re
         epsilon=settings.epsilon,
         metadata=metadata,
     ) as buffer:
+        for leaf, value in zip(layout.leaves[layout.count :], layout.defaults, strict=True):
+            buffer.add_field(leaf.name, leaf.field, default=np.ndarray(leaf.field.shape, leaf.field.dtype, value))  # type: ignore[arg-type]
         whole = None if problems else Moment(contents, {}, state.manifest.epoch, None, state.manifest.amendments)
         copier = _Copier(store, whole, set(filter(None, damaged)), buffer, keep_priorities)
         for done, (entry, ids) in enumerate(contents.ranges(), 1):

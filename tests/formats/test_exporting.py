@@ -66,6 +66,15 @@ def random_store(path, fields, lengths=(4, 1, 3), **options):
     return path
 
 
+@pytest.mark.parametrize("format", [*TARGETS, "lerobot"])
+def test_a_step_field_that_is_named_like_a_next_value_stays_a_field(path, tmp_path, format):
+    fields = WITH_ACTION | {"next_action": WITH_ACTION["action"]}
+    source, options = random_store(path, fields), {"fps": 10, "task": "lift"} if format == "lerobot" else {}
+    export_dataset(source, dataset := tmp_path / "out" / TARGETS.get(format, format), format=format, **options)
+    report, store = imported(dataset)
+    assert setting(store, "fields") == fields and report.episodes == 3
+
+
 @every_format
 def test_parallel_episodes_come_out_whole_and_a_cut_is_a_truncation(path, tmp_path, format, any_blocks):
     with diskreplay.create(path, fields=WITH_ACTION) as buffer:

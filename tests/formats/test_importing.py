@@ -7,9 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import diskreplay
 from diskreplay import ArgumentError, FieldError, FormatError
-from diskreplay.formats import copy_stores, dataset_formats, import_dataset, repeat_imports
-from tests.formats.builders import everything, imported, labels_of, names_in, noted, setting, story, write_hdf5
+from diskreplay.formats import copy_stores, dataset_formats, export_dataset, import_dataset, repeat_imports
+from tests.formats.builders import (
+    add_run,
+    everything,
+    imported,
+    labels_of,
+    names_in,
+    noted,
+    setting,
+    store_of,
+    story,
+    write_hdf5,
+)
 from tests.formats.datasets.test_d4rl import CLEAN, OBSERVATIONS, WITH_NEXT
 from tests.helpers import assert_same
 
@@ -128,6 +140,27 @@ def test_an_import_that_was_stopped_is_not_drawn_twice(tmp_path, path, monkeypat
     assert noted(import_dataset(second, path, **options), r"discarded, as an import of .*part_10.h5 had stopped: 3")
     assert not noted(import_dataset(second, path, **options), "discarded")
     assert [episode.split(">")[0] for episode in story(path)] == ["10", "20", "30", "110", "120", "130"]
+
+
+def test_a_stopped_import_is_found_among_episodes_that_have_a_source_of_their_own(tmp_path, path, monkeypatch):
+    for name, start in (("first", 10), ("second", 20)):
+        with diskreplay.open(store_of(tmp_path / name, (start, 2, "terminated"))) as buffer:
+            buffer.label(0, source="human")
+            export_dataset(buffer, tmp_path / f"{name}.zarr", format="zarr")
+    import_dataset(tmp_path / "first.zarr", path)
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.warns(match="keeps the 2"), pytest.raises(KeyboardInterrupt):
+        patch.setattr(repeat_imports, "copy_stores", functools.partial(copy_stores, progress=stop))
+        import_dataset(tmp_path / "second.zarr", path, exist_ok=True)
+    with diskreplay.open(path) as buffer:
+        add_run(buffer, 30, 1, "terminated")
+        buffer.label(buffer.ids[-1], source="human")
+    import_dataset(tmp_path / "second.zarr", path, exist_ok=True)
+    assert [episode.split(">")[0] for episode in story(path)] == ["10", "30", "20"]
+    assert labels_of(path)[-1] == {"source": "human", "imported_from": str(tmp_path / "second.zarr")}
 
 
 def test_a_store_that_another_rank_made_meanwhile(file, path):

@@ -55,7 +55,7 @@ def test_repair_keeps_all_that_was_changed(path, columns, tmp_path):
         batch = buffer.get([1, 2, 9])
         assert (batch["reward"].tolist(), batch["note"].tolist()) == ([1, 5, 1], [1, 7, 1])
         assert [(e.first_id, e.end, e.labels) for e in buffer.episodes()] == [(5, "truncated", {"good": True})]
-        assert buffer.episode(0).discarded
+        assert buffer.episode(0).discarded and buffer.defaults == {"note": 1}
 
 
 def test_a_checkpoint_with_damaged_values_is_not_restored(path, columns):

@@ -154,8 +154,11 @@ class Conversion:
             if leaf.next_path and next_key(key) in block.values and next_key(key) not in self.targets:
                 moves.append((next_key(key), leaf.next_path))
             for old, new in moves:
-                values[new] = _cast(old, block.values[old], self.casts[key]) if key in self.casts else block.values[old]
+                values[new] = self.cast(key, block.values[old])
         return dataclasses.replace(block, values=values)
+
+    def cast(self, key: Key, values: Any) -> Any:
+        return _cast(key, values, self.casts[key]) if key in self.casts else values
 
     def of_dataset(self, dataset: Dataset) -> Dataset:
         late = [self.targets[key] for key in dataset.on_arrival if key in self.targets]

@@ -12,6 +12,7 @@ import numpy as np
 from diskreplay import FormatError
 from diskreplay.formats.containers.arrays import Array
 from diskreplay.formats.containers.files import Files
+from diskreplay.formats.pipeline import manifest
 from diskreplay.formats.pipeline.blocks import Block, peeked
 from diskreplay.formats.pipeline.import_job import Dataset, ImportJob
 from diskreplay.formats.pipeline.tables import Columns, Table, check_rows, declare
@@ -40,6 +41,7 @@ def from_episodes(
     read: Callable[[Files, Name], EpisodeTable | None],
     rows: int,
     observed: Collection[str] = (),
+    exported: str | None = None,
 ) -> Dataset:
     """Reads one episode at a time. The first sets the fields, and an error names the episode.
 
@@ -47,11 +49,13 @@ def from_episodes(
         read: Opens the episode of this name, or returns None if it has no step. The `Files` close after its last row.
         rows: Of all episodes together.
         observed: The groups of columns that are observations, besides `obs` and those with a `next_` twin.
+        exported: The manifest, if the dataset is an export of ours.
     """
     first, episodes = peeked(job.files.enter_context(closing(_opened(job, names, read))))
     if first is None:
         raise FormatError(f"{job.path} holds no transitions")
-    table = Table(first.columns, declare(first.columns, observed))
+    known = set() if exported is None else set(manifest.loads(exported).places.values())
+    table = Table(first.columns, declare(first.columns, observed, known))
     return Dataset(table.fields, rows, (block for episode in episodes for block in _blocks(job, table, episode)))
 
 

@@ -68,9 +68,12 @@ def to_columns(job: ImportJob, arrays: Arrays, rows: int, names: Mapping[str, st
     return columns
 
 
-def declare(columns: Columns, observed: Collection[str] = ()) -> dict[Key, Field]:
-    """The observations are `obs`, the groups in `observed`, and any column that has a `next_` twin."""
-    twins = {next_key(key): key for key in columns if next_key(key) in columns}
+def declare(columns: Columns, observed: Collection[str] = (), known: Collection[Key] = ()) -> dict[Key, Field]:
+    """The observations are `obs`, the groups in `observed`, and any column that has a `next_` twin.
+
+    The columns that are `known` to be fields are nobody's twin.
+    """
+    twins = {next_key(key): key for key in columns if next_key(key) in columns and next_key(key) not in known}
     fields = {}
     for key, array in columns.items():
         if key in twins:
@@ -80,7 +83,7 @@ def declare(columns: Columns, observed: Collection[str] = ()) -> dict[Key, Field
         elif key[0] == "next_obs":
             raise refuse(array.name, "is the next value of no observation")
         else:
-            is_observed = key[0] == "obs" or key[0] in observed or next_key(key) in columns
+            is_observed = key[0] == "obs" or key[0] in observed or next_key(key) in twins
             fields[key] = array.field("observation" if is_observed else "reward" if key == ("reward",) else "step")
     return fields
 

@@ -35,7 +35,7 @@ def read(job: ImportJob) -> Dataset:
     # Before the first episode is opened, which errors would name from then on.
     stats = {} if is_ours or job.files.skips("stats") else description.statistics(inventory.has, job.notes)
     reader = _Reader(job, description, inventory.keys, exported)
-    dataset = from_episodes(job, inventory.episodes(), reader.episode, inventory.rows)
+    dataset = from_episodes(job, inventory.episodes(), reader.episode, inventory.rows, exported=exported)
     job.keep_all({"fps": description.fps})
     if exported is not None:
         stand_ins = [(name,) for name in (names.TIMESTAMP, names.TASK, names.DONE, names.TRUNCATED)]

@@ -88,7 +88,7 @@ def read_demos(job: ImportJob, read_demo: ReadDemo, observed: tuple[str, ...] = 
         return found
 
     rows = hdf5.count_rows(file, (f"data/{name}/actions" for name in names))
-    dataset = from_episodes(job, names, episode, rows, observed)
+    dataset = from_episodes(job, names, episode, rows, observed, described)
     return dataset if described is None else manifest.restored(job, dataset, described, [("reward",), ("dones",)])
 
 
