@@ -12,7 +12,7 @@ import pytest
 # NumPy 1.26.0 lacks numpy._core, and so cannot load the arrays that NumPy 2 pickled.
 OPTIONAL = (
     "accelerate ale_py av cpprb cv2 flask gymnasium jax lightning minari minatar ml_dtypes mpe2 pandas pettingzoo "
-    "numpy._core pyarrow ray scipy selenium stable_baselines3 tensordict torch torchrl zarr"
+    "numpy._core playwright pyarrow ray scipy stable_baselines3 tensordict torch torchrl zarr"
 )
 ABSENT = {name for name in OPTIONAL.split() if importlib.util.find_spec(name) is None}
 NAMED_AS_MISSING = re.compile(r"(?:No module named \W*|ModuleNotFoundError: \S+ needs )(numpy\._core|\w+)")

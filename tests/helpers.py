@@ -47,6 +47,11 @@ def assert_same(actual, expected, where=""):
         assert (type(actual), actual) == (type(expected), expected), where
 
 
+def assert_close(found, expected, rtol):
+    assert (np.shape(found), np.asarray(found).dtype) == (np.shape(expected), np.asarray(expected).dtype)
+    np.testing.assert_allclose(found, expected, rtol=rtol)
+
+
 def assert_same_batch(actual, expected):
     """The keys, and the attributes too."""
     assert_same(actual, expected)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -47,8 +48,8 @@ def join_arrays(arrays: Sequence[Any], axis: int) -> Any:
     foreign = next((array for array in arrays if not isinstance(array, np.ndarray)), None)
     if foreign is None:
         return np.concatenate(arrays, axis)
-    if hasattr(foreign, "__array_namespace__"):
-        return foreign.__array_namespace__().concatenate(arrays, axis)
+    if (jax := sys.modules.get("jax")) and isinstance(foreign, jax.Array):
+        return jax.numpy.concatenate(arrays, axis)
     import torch
 
     return torch.cat([torch.as_tensor(array, device=foreign.device) for array in arrays], axis)

@@ -7,7 +7,7 @@ import pytest
 import diskreplay
 from diskreplay import ArgumentError, Field, FieldError, NotEnoughDataError
 from diskreplay.handle import quantiles, statistics
-from tests.helpers import SCALARS, run_of
+from tests.helpers import SCALARS, assert_close, run_of
 from tests.pickling import assert_stable
 
 FRACTIONS = (0, 0.01, 0.5, 0.777, 1)
@@ -30,11 +30,11 @@ def store_of(path, values, field=None):
 
 def assert_as_numpy(found, values, axis):
     wide = values.astype(np.float64)
-    np.testing.assert_allclose(found.mean, wide.mean(axis), rtol=1e-11, strict=True)
-    np.testing.assert_allclose(found.std, wide.std(axis), rtol=1e-7, strict=True)
+    assert_close(found.mean, wide.mean(axis), rtol=1e-11)
+    assert_close(found.std, wide.std(axis), rtol=1e-7)
     assert np.array_equal(found.min, values.min(axis)) and np.array_equal(found.max, values.max(axis))
     for fraction, figures in found.quantiles.items():
-        np.testing.assert_allclose(figures, np.quantile(wide, fraction, axis), rtol=1e-11, strict=True)
+        assert_close(figures, np.quantile(wide, fraction, axis), rtol=1e-11)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", "float16", "float32", "float64"])

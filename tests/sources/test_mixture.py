@@ -8,7 +8,7 @@ from scipy.stats import chi2_contingency, chisquare
 
 import diskreplay
 from diskreplay import ArgumentError, Batch, Field, FieldError, Mixture, NotEnoughDataError, NotFoundError, Source
-from tests.helpers import SCALARS, assert_same, assert_same_batch, run_of
+from tests.helpers import SCALARS, assert_close, assert_same, assert_same_batch, run_of
 from tests.pickling import assert_stable
 
 # For each store, its episodes: the first observation, the length and the end.
@@ -159,7 +159,7 @@ class TestAsOneStore:
             assert_same_frequencies(drawn[0], obs)
             assert_same(found, one)
             for name in ("probabilities", "weights", "discount", "mask", "is_first", *["step_weights"] * bool(length)):
-                np.testing.assert_allclose(getattr(found, name), getattr(one, name), rtol=1e-6, strict=True)
+                assert_close(getattr(found, name), getattr(one, name), rtol=1e-6)
 
     @pytest.mark.parametrize("priority", [1e-3, 50])
     def test_weights_undo_the_odds_when_priorities_change_during_the_draw(self, make, monkeypatch, priority):

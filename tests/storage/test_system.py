@@ -64,7 +64,8 @@ def test_calls_that_differ_between_systems_are_in_one_folder():
 
 def test_only_the_back_end_for_linux_needs_linux():
     found = {file.name for file in SOURCES if file.parent == SYSTEM and re.search(ONLY_LINUX, code_of(file))}
-    assert found == {"linux.py", "mapping.pyx"}  # which asks for huge pages and a thread's reads if USES_LINUX
+    # The second asks for huge pages and a thread's reads if USES_LINUX. A wheel has it only compiled.
+    assert found == {"linux.py"} | {file.name for file in SYSTEM.glob("mapping.pyx")}
 
 
 LIFE = """

@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import torch
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import Progress
 
 import diskreplay
 from tools.agent.dqn import Learner, Player, Settings
@@ -63,7 +63,7 @@ class Run:
         settings, self.store_seconds = self.settings, 0.0
         began = saved = time.monotonic()
         reported = self.step * REPORTS // settings.steps
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), transient=True) as progress:
+        with Progress(*Progress.get_default_columns(), "{task.completed}/{task.total}", transient=True) as progress:
             bar = progress.add_task(settings.env, total=settings.steps, completed=self.step)
             for _ in self._with_actors() if settings.actors else self._alone():
                 step = self.step

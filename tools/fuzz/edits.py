@@ -31,7 +31,7 @@ class Choices:
 
     def below(self, limit: int) -> int:
         size = ((limit - 1).bit_length() + 7) // 8
-        return int.from_bytes(bytes(next(self._data, 0) for _ in range(size))) % max(limit, 1)
+        return int.from_bytes(bytes(next(self._data, 0) for _ in range(size)), "big") % max(limit, 1)
 
     def among(self, items: Sequence[Item]) -> Item:
         return items[self.below(len(items))]

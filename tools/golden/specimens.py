@@ -12,6 +12,7 @@ import resource
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -126,7 +127,7 @@ def frameworks(stack: ExitStack) -> Specimens:
 
     env = gymnasium.make("CartPole-v1")
     recorded = stack.enter_context(diskreplay.create("recorded", fields=fields_for(env)))
-    envs = gymnasium.make_vec("CartPole-v1", 2)
+    envs = gymnasium.vector.SyncVectorEnv([partial(gymnasium.make, "CartPole-v1")] * 2)
     recorders: list[Any] = [Recorder(env, recorded), VectorRecorder(envs, recorded, first_stream=1)]
     for recorder in recorders:
         recorder.reset(seed=0)

@@ -294,10 +294,13 @@ def _check_sum(folder: Folder, name: str, text: bytes) -> None:
         raise DamagedStoreError(folder.path / name, "it does not match its checksum")
 
 
+_UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)  # in msgspec 0.19, the first is no ValueError
+
+
 def _decode(folder: Folder, name: str, text: bytes, kind: type[Record]) -> Record:
     try:
         return msgspec.json.decode(text, type=kind)
-    except (ValueError, RecursionError) as error:
+    except _UNDECODABLE as error:
         raise DamagedStoreError(folder.path / name, str(error)) from None
 
 
@@ -313,7 +316,7 @@ def load_settings(folder: Folder) -> Settings:
     text = folder.read(SETTINGS_FILE)
     try:
         preamble = msgspec.json.decode(text, type=_Preamble)
-    except (ValueError, RecursionError) as error:
+    except _UNDECODABLE as error:
         raise DamagedStoreError(folder.path / SETTINGS_FILE, str(error)) from None
     if preamble.format == "diskreplay" and preamble.version > NEWEST_VERSION:
         raise FormatError(
