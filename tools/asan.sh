@@ -20,5 +20,6 @@ CC=gcc CFLAGS="-O1 -g1 -fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsan
         tests/handle/test_{changing,episode_calls}.py
 # Python's own allocator would hide overruns of small objects, and the interpreter frees little when it exits.
 export PYTHONPATH=$copy PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
+# The sanitizer holds on to freed memory, so the test of resident memory is left out.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
-    "$python" -m pytest --quiet --capture=sys "$@"
+    "$python" -m pytest --quiet --capture=sys -k "not leaves_little_memory_behind" "$@"

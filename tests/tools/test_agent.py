@@ -1,5 +1,6 @@
 """The reference agent, run and killed as real processes."""
 
+import importlib
 import os
 import re
 import signal
@@ -55,6 +56,7 @@ def latest(path):
 
 @pytest.mark.long
 def test_an_atari_run_that_is_killed_ends_with_the_same_weights(start, tmp_path):
+    importlib.import_module("ale_py")  # which fails plainly where it is missing
     straight, stopped = tmp_path / "straight", tmp_path / "stopped"
     reference = start("ALE/Breakout-v5", straight, ATARI)
 

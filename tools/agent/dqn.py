@@ -138,7 +138,8 @@ class Learner:
         self._settings, self.updates = settings, 0
         self.online = network.to(settings.device)
         self._target = copy.deepcopy(self.online)
-        self._optimizer = torch.optim.Adam(self.online.parameters(), settings.learning_rate, eps=1.5e-4, fused=True)
+        fused = torch.__version__ >= "2.4"  # older releases fuse only on a GPU
+        self._optimizer = torch.optim.Adam(self.online.parameters(), settings.learning_rate, eps=1.5e-4, fused=fused)
 
     def learn(self, batch: Batch) -> torch.Tensor:
         """One gradient step on a batch of tensors. Returns the new priorities."""

@@ -132,13 +132,14 @@ class Run:
                 if self.over.wait(0.5):
                     return
 
-    def actor_process(self, index: int) -> int:
-        """It waits for the shard to be back."""
+    def actor_process(self, index: int) -> int | None:
+        """It waits for the shard to be back, or for the run to be over."""
         actor = self.buffer._roster.links[index]._actor
-        while True:
+        while not self.over.is_set():
             with suppress(ray.exceptions.RayActorError):
                 return int(ray.get(actor.__ray_call__.remote(lambda shard: os.getpid())))
             time.sleep(0.1)
+        return None
 
     def await_a_moment(self, index: int, random: np.random.Generator) -> None:
         """Often the one between a commit and its answer."""
@@ -150,8 +151,7 @@ class Run:
 
     def kill_actors(self, index: int, count: int) -> None:
         random = np.random.default_rng([self.seed, index, 0])
-        while self.actor_kills[index] < count and not self.over.is_set():
-            process = self.actor_process(index)
+        while self.actor_kills[index] < count and (process := self.actor_process(index)):
             self.await_a_moment(index, random)
             with suppress(ProcessLookupError):  # Its node was killed first.
                 os.kill(process, signal.SIGKILL)
