@@ -176,6 +176,17 @@ def test_an_update_whose_page_has_left_the_cache_reads_as_the_value_before(buffe
             assert again.get(0)["reward"] == 2
 
 
+def test_a_priority_whose_page_has_left_the_cache_reads_as_the_one_it_was_added_with(buffer, path):
+    buffer.extend(run_of(10, 2), priority=[3, 4])
+    buffer.sample(1)  # which copies the new rows' masses into the ring
+    fail_a_flush(buffer)
+    close_despite_failure(buffer)
+    with (path / "priorities-0").open("r+b") as ring:
+        os.pwrite(ring.fileno(), bytes(16), 8 * 10)
+    with diskreplay.open(path, readonly=True) as reader:
+        assert reader.priorities([10, 11]) == pytest.approx([3, 4])
+
+
 def test_a_failure_while_mending_is_remembered_too(buffer, path):
     fail_a_flush(buffer)
     close_despite_failure(buffer)

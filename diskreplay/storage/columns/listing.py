@@ -7,20 +7,10 @@ from contextlib import suppress
 from functools import cached_property
 
 from diskreplay.storage.columns.names import COLUMNS_FOLDER, ColumnFile, epoch_folder, list_files
-from diskreplay.storage.format.control import Control, Word
 from diskreplay.storage.format.records import CHECKPOINT_FILE, CheckpointRecord, load
+from diskreplay.storage.read.recovery import is_cache_whole
 from diskreplay.storage.read.store_folder import StoreFolder
 from diskreplay.storage.system.files import Folder, MissingFileError
-
-
-def _is_cache_whole(store: StoreFolder, control: Control | None) -> bool:
-    """Pages may be lost after a reboot, and after a failed write. Writers go on regardless, and keep the tables."""
-    if control is None or control[Word.IDENTITY] != store.identity():
-        return False
-    if not control[Word.FAILED_WRITE]:
-        return True
-    with store.new_locks() as probe:
-        return bool(probe.writers())
 
 
 class Listing:
@@ -55,7 +45,7 @@ class Listing:
         else:
             manifest, control = store.load_manifest(), store.map_control()
             names = manifest.columns if manifest.epoch == self.epoch else ()
-            self.needs_recovery = not manifest.closed and not _is_cache_whole(store, control)
+            self.needs_recovery = not manifest.closed and not is_cache_whole(store, control)
             with suppress(MissingFileError):
                 self.files |= list_files(self.folder)
         self.files.update(file for file in map(ColumnFile.parse, names) if file is not None)

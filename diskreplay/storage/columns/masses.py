@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from diskreplay.errors import DamagedStoreError
 from diskreplay.storage.format.control import Word
-from diskreplay.storage.read import scan
+from diskreplay.storage.read import recovery, scan
 from diskreplay.storage.read.store_folder import StoreFolder
 from diskreplay.storage.read.timelines import FrozenTimeline, LiveTimeline
 from diskreplay.storage.read.view import View
@@ -89,7 +89,7 @@ def read_masses(
     view = timeline.view()
     moment, manifest, control = timeline.moment(view), store.load_manifest(), store.map_control()
     end, max_mass = manifest.priorities_head, manifest.max_mass
-    if control is not None and control[Word.IDENTITY] == store.identity() and not manifest.closed:
+    if control is not None and not manifest.closed and recovery.is_cache_whole(store, control):
         end, max_mass = control[Word.TREE_HEAD], control.get_float(Word.MAX_MASS)
     masses, settings = first_masses(view, ids, max_mass), store.settings
     if moment.checkpoint is not None:

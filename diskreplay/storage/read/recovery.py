@@ -43,6 +43,16 @@ def current_state(store: StoreFolder, control: Control | None, has_writers: bool
     return State(manifest, confirmed(store, manifest), False)
 
 
+def is_cache_whole(store: StoreFolder, control: Control | None) -> bool:
+    """Pages may be lost after a reboot, and after a failed write. Writers go on regardless, and keep the tables."""
+    if control is None or control[Word.IDENTITY] != store.identity():
+        return False
+    if not control[Word.FAILED_WRITE]:
+        return True
+    with store.new_locks() as probe:
+        return bool(probe.writers())
+
+
 def _vouches(store: StoreFolder, control: Control, manifest: Manifest) -> bool:
     return control[Word.IDENTITY] == store.identity() and control[Word.EPOCH] == manifest.epoch
 
