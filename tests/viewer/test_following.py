@@ -1,5 +1,6 @@
 """The list follows a store that changes under it."""
 
+import gc
 import random
 import shutil
 import time
@@ -131,6 +132,7 @@ def test_an_idle_viewer_holds_nothing(path, open_page, monkeypatch):
     monkeypatch.setattr(lease, "IDLE_SECONDS", 0.05)
     with diskreplay.create(path, fields=SCALARS) as job:
         job.extend(run_of(0, 10))
+    gc.collect()  # a closed writer's control file stays mapped until then
     page = open_page(path)
     with page.lease.borrowed():
         assert page.listed() == [0] and mapped()

@@ -126,7 +126,8 @@ def write_mp4(strip: Filmstrip, file: BinaryIO, fps: float) -> None:
         raise ArgumentError(f"the video would be {width:,} pixels wide; pass fewer --fields")
     with av.open(file, "w", format="mp4") as video, progress_bar("Encoding") as progress:
         stream = video.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
         for done, tile in enumerate(strip.tiles(_LONGEST_VIDEO_PANE), 1):
             frame = Image.new("RGB", (width, height), _PAPER)
             frame.paste(tile, (_MARGIN, _MARGIN))

@@ -32,11 +32,13 @@ class VideoReader(ExitStack):
         self._asked = 0.0
         # Setting one up takes longer than converting a frame.
         self._converter = self._av.video.reformatter.VideoReformatter()
+        # Before PyAV 19, a tag that is not UTF-8 would stop the file from opening.
+        lenient = {"metadata_errors": "replace"} if int(self._av.__version__.split(".")[0]) < 19 else {}
         with ExitStack() as stack:
             try:
                 # With the container named, FFmpeg cannot take the file for a playlist that leads to others.
                 file = stack.enter_context(path.open("rb"))
-                self._container = stack.enter_context(self._av.open(file, "r", format="mp4", metadata_errors="replace"))
+                self._container = stack.enter_context(self._av.open(file, "r", format="mp4", **lenient))
                 self._stream = self._container.streams.video[0]
                 decoder = self._stream.codec_context
                 self.size, self.pixel_format = (decoder.height, decoder.width), decoder.pix_fmt
@@ -85,8 +87,8 @@ class VideoWriter(ExitStack):
         self._av, self._period, self.count = import_extra("av", "video"), Fraction(1, fps), 0
         self._container = self.enter_context(self._av.open(str(path), "w", format="mp4"))
         self._stream = self._container.add_stream(codec, fps, options=dict(options))
-        self._stream.height, self._stream.width = size
-        self._stream.pix_fmt = "yuv420p"
+        encoder = self._stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *size, "yuv420p"
         # Under root, the AV1 encoder gives real-time priority, for good, to the thread that opens it.
         with ThreadPoolExecutor(1) as opener:
             opener.submit(self._container.start_encoding).result()

@@ -26,7 +26,7 @@ def test_every_keyword_is_an_option(cli, command, function):
     if "episodes" in keywords:
         keywords |= {field.name for field in dataclasses.fields(formats.EpisodeFilter)}
     options = {f"--{name.replace('_', '-')}" for name in keywords - {"episodes", "progress", "labels"}}
-    assert options <= set(cli(command, "--help").split())
+    assert options <= set(cli(command, "--help").replace(",", " ").split())
 
 
 def test_merging(cli, store, tmp_path):
