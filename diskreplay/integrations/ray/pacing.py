@@ -54,9 +54,9 @@ class Pacer:
     def _round(self, grants: dict[int, Grant]) -> None:
         replies = {link.index: _send(link, grants.get(link.index, Grant())) for link in self._roster.current()}
         for index, reply in replies.items():
-            new = None
+            new: Traffic | None = None
             with suppress(ShardUnavailableError, OSError, ValueError):  # Its store is out of reach, or closed.
-                new = reply and reply.result()
+                new = None if reply is None else reply.result()
             if new is None:
                 if index in self._traffic:
                     self._traffic[index] = self._traffic[index]._replace(has_adders=False)
