@@ -47,6 +47,7 @@ class Rules(Machine):
 
     @rule(handle=ANY_HANDLE, steps=st.integers(-9, 9), clamp=st.booleans())
     def find_episodes(self, handle, steps, clamp):
+        handle = self.knowing_handle(handle)
         buffer, model = self.handles[handle], self.model
         # Only its own handle knows of a cut before the stream's next step.
         unsure = {last for (owner, _), (last, cut) in model.streams.items() if owner != handle and cut}
