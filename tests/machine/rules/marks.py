@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import precondition, rule
+from hypothesis.stateful import invariant, precondition, rule
 
 import diskreplay
 from tests.machine.machine import Machine
@@ -31,6 +31,13 @@ class Rules(Machine):
         ids = np.random.default_rng(seed).choice(self.model.ids, count).tolist()
         call = self.handles[handle].discard if discarded else self.handles[handle].undiscard
         assert call(ids) == self.model.set_discarded(ids, discarded)
+
+    @invariant()
+    def repeat_cuts_of_evicted_episodes(self):
+        """A writer may miss the cut of a discarded episode that is evicted before its next step."""
+        for (owner, env), (last, cut) in self.model.streams.items():
+            if cut and owner in (0, 1) and last < self.model.ids.start and self.model.rows[last].mark.discarded:
+                self.handles[owner].cut([env])
 
     @rule(handle=HANDLES, env=ENVS, terminated=st.booleans(), labels=LABELS)
     def end_episode(self, handle, env, terminated, labels):
