@@ -33,11 +33,13 @@ class Rules(Machine):
         assert call(ids) == self.model.set_discarded(ids, discarded)
 
     @invariant()
-    def repeat_cuts_of_evicted_episodes(self):
-        """A writer may miss the cut of a discarded episode that is evicted before its next step."""
-        for (owner, env), (last, cut) in self.model.streams.items():
-            if cut and owner in (0, 1) and last < self.model.ids.start and self.model.rows[last].mark.discarded:
+    def cut_marked_episodes_that_have_left(self):
+        """An open episode with no step left may or may not go on with its labels, and know that it was discarded."""
+        for (owner, env), (last, _) in self.model.streams.items():
+            mark = self.model.rows[last].mark
+            if owner in (0, 1) and last < self.model.ids.start and (mark.discarded or mark.labels):
                 self.handles[owner].cut([env])
+                self.model.cut((owner, env))
 
     @rule(handle=HANDLES, env=ENVS, terminated=st.booleans(), labels=LABELS)
     def end_episode(self, handle, env, terminated, labels):
