@@ -150,8 +150,9 @@ class _Part:
         notes.count(what, self.reader.counts.start_evicted)
         notes.count(f"Checkpoints that stay behind in {store.path}", len(store.checkpoints()))
         notes.count("Discarded episodes that stay behind", sum(1 for _ in store.episodes(discarded=True)))
+        stored, kept = store.defaults, self.defaults()
         for leaf in self.reader.leaves:
-            if leaf.name in store.defaults and self.conversion.targets[leaf.path].path not in self.defaults():
+            if leaf.name in stored and self.conversion.targets[leaf.path].path not in kept:
                 notes.add(f"{leaf.name!r} has no default in the copy, so every new step must give it.")
         for key in self.conversion.with_role_changed(to_observation=True):
             notes.add(f"{'/'.join(key)!r} has no final value, so in an episode's last step its next value repeats it.")

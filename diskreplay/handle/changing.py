@@ -15,6 +15,7 @@ from diskreplay.handle.episodes import Episode
 from diskreplay.handle.lifetime import BufferLifetime
 from diskreplay.session import switching, updating
 from diskreplay.storage.columns.writer import noting_changes
+from diskreplay.storage.format.layout import Layout
 from diskreplay.storage.format.records import MAX_ALPHA, MAX_CAPACITY, MAX_EPSILON
 
 
@@ -44,9 +45,7 @@ class BufferChanges(BufferLifetime):
     def defaults(self) -> dict[str, NDArray[Any]]:
         """The default of each field that `add_field` made, by its name."""
         self._settings()
-        layout = (self._session or self._attach()).store.layout
-        added = zip(layout.leaves[layout.count :], layout.defaults, strict=True)
-        return {leaf.name: np.ndarray(leaf.field.shape, leaf.field.dtype, value) for leaf, value in added}  # type: ignore[arg-type]
+        return defaults_of((self._session or self._attach()).store.layout)
 
     def reconfigure(
         self,
@@ -74,3 +73,8 @@ class BufferChanges(BufferLifetime):
         finally:
             if session.writing_guard.closed:
                 self.close()
+
+
+def defaults_of(layout: Layout) -> dict[str, NDArray[Any]]:
+    added = zip(layout.leaves[layout.count :], layout.defaults, strict=True)
+    return {leaf.name: np.ndarray(leaf.field.shape, leaf.field.dtype, value) for leaf, value in added}  # type: ignore[arg-type]

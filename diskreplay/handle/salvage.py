@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from diskreplay.errors import DamagedStoreError
 from diskreplay.fields import nest
 from diskreplay.handle.buffer import Buffer
+from diskreplay.handle.changing import defaults_of
 from diskreplay.handle.opening import create, full_path
 from diskreplay.sampling.assembly import Assembler
 from diskreplay.sampling.options import Options
@@ -105,7 +106,7 @@ def _copy_sound(store: StoreFolder, path: Path, progress: Progress | None) -> Re
     if metadata is None:
         notes.append("the metadata was lost")
 
-    layout = store.layout
+    layout, defaults = store.layout, defaults_of(store.layout)
     fields = nest({leaf.path: leaf.field for leaf in layout.leaves[: layout.count]}) or None
     dropped: list[range] = []
     with create(
@@ -116,8 +117,8 @@ def _copy_sound(store: StoreFolder, path: Path, progress: Progress | None) -> Re
         epsilon=settings.epsilon,
         metadata=metadata,
     ) as buffer:
-        for leaf, value in zip(layout.leaves[layout.count :], layout.defaults, strict=True):
-            buffer.add_field(leaf.name, leaf.field, default=np.ndarray(leaf.field.shape, leaf.field.dtype, value))  # type: ignore[arg-type]
+        for leaf in layout.leaves[layout.count :]:
+            buffer.add_field(leaf.name, leaf.field, default=defaults[leaf.name])
         whole = None if problems else Moment(contents, {}, state.manifest.epoch, None, state.manifest.amendments)
         copier = _Copier(store, whole, set(filter(None, damaged)), buffer, keep_priorities)
         for done, (entry, ids) in enumerate(contents.ranges(), 1):

@@ -191,6 +191,7 @@ def test_an_added_field_keeps_its_default(path, copy, tmp_path):
         buffer.add_field("latent", latent, default=7, exist_ok=True)
         add_run(buffer, 20, 1)
         assert buffer.get(buffer.ids)["latent"][:, 0].tolist() == [7, 7, 1, 7, 7]
+    assert setting(copy, "defaults")["latent"].shape == (100,)
     copy_stores([plain, path], tmp_path / "cast", cast={"latent": "float16"})
     assert_same(setting(tmp_path / "cast", "defaults"), {"latent": np.full(100, 7, np.float16)})
     report = copy_stores([path], tmp_path / "grouped", rename={"latent": "model/latent"})

@@ -294,13 +294,10 @@ def _check_sum(folder: Folder, name: str, text: bytes) -> None:
         raise DamagedStoreError(folder.path / name, "it does not match its checksum")
 
 
-_UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)  # in msgspec 0.19, the first is no ValueError
-
-
 def _decode(folder: Folder, name: str, text: bytes, kind: type[Record]) -> Record:
     try:
         return msgspec.json.decode(text, type=kind)
-    except _UNDECODABLE as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:  # in msgspec 0.19, the first is no ValueError
         raise DamagedStoreError(folder.path / name, str(error)) from None
 
 
@@ -314,10 +311,7 @@ class _Preamble(Struct):
 
 def load_settings(folder: Folder) -> Settings:
     text = folder.read(SETTINGS_FILE)
-    try:
-        preamble = msgspec.json.decode(text, type=_Preamble)
-    except _UNDECODABLE as error:
-        raise DamagedStoreError(folder.path / SETTINGS_FILE, str(error)) from None
+    preamble = _decode(folder, SETTINGS_FILE, text, _Preamble)
     if preamble.format == "diskreplay" and preamble.version > NEWEST_VERSION:
         raise FormatError(
             f"{folder.path} has format version {preamble.version}, and this release reads versions up to "
